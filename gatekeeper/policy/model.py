@@ -1,0 +1,114 @@
+"""What goes into a decision, and what comes out."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from gatekeeper.blocks import Block
+
+Verdict = Literal["allow", "ask", "deny"]
+
+
+@dataclass(frozen=True)
+class Override:
+    """The override flags before any `--for` (`rule` is None), or after one. Paths are absolute."""
+
+    rule: str | None = None
+    hosts: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()
+    sockets: tuple[str, ...] = ()
+    publish: tuple[int, ...] = ()
+    no_sandbox: bool = False
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Flags:
+    """The flags layer. Paths are absolute."""
+
+    policies: tuple[str, ...] = ()
+    defaults: bool = True
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    unmatched: Verdict | None = None
+    overrides: tuple[Override, ...] = ()
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One sandbox, beside what every sandbox has. Paths are absolute, with `~` expanded."""
+
+    enabled: bool = True
+    write: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    deny_hosts: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()  # names, which may hold `*`
+    sockets: tuple[str, ...] = ()
+    publish: tuple[int, ...] = ()
+    tmp: Literal["shared", "private"] = "shared"
+    overrides: bool = True
+    watch: bool = True
+    timeout: float | None = None  # seconds
+    memory: int | None = None  # bytes, for each process
+    processes: int | None = None
+    registries: tuple[str, ...] = ()  # "pip", "uv", "npm", "pnpm", "yarn", "cargo", "go": the user's own
+    remote: Literal["fetch", "push"] | None = None  # git's transport, not git, may reach the remote
+    venv: bool = False  # the grant also reaches this program inside a Python virtual environment
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that deciding knows of the world."""
+
+    cwd: str
+    home: str
+    workspace: str
+    environ: Mapping[str, str] = field(default_factory=dict)
+    hidden: tuple[str, ...] = ()  # what every sandbox hides, by name and by real path
+    functions: frozenset[str] = frozenset()  # shell functions carried over from earlier lines
+    resolve: Callable[[str], str] = os.path.normpath  # the engine passes `os.path.realpath`
+    expand: Callable[[str], list[str]] = lambda pattern: []  # the engine passes a bounded glob
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One simple command and its verdict."""
+
+    argv: tuple[str, ...]
+    text: str
+    decision: Verdict
+    rule: str | None
+    source: str  # the file of the rule, or "flags", "builtin" or "unmatched"
+    reason: str
+    sandbox: Profile
+    start: int = 0  # its place in the line; a command inside a quoted script may have that word's place
+    end: int = 0
+    anchor: int | None = None  # set if it has a sandbox of its own: the offset of its program's word
+    repeats: bool = False  # may run many times: in a loop or a function, or under `xargs` or `find`
+    background: bool = False
+    block: Block | None = None  # set unless allowed
+
+    def to_json(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The verdict on a line: that of its strictest segment."""
+
+    decision: Verdict
+    parsed: bool
+    segments: tuple[Segment, ...]
+    base: Profile  # the sandbox of the shell, and of each segment with no anchor
+    variables: frozenset[str] = frozenset()  # names that the line expands and does not set itself
+    notes: tuple[str, ...] = ()  # for `check`: an untrusted project file, a grant that cannot apply
+
+    def to_json(self) -> dict[str, Any]:
+        raise NotImplementedError

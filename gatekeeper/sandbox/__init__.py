@@ -1,0 +1,1 @@
+"""A profile to bubblewrap arguments and a seccomp filter; run it and watch it."""

@@ -1,0 +1,1 @@
+"""One resident engine per project, and its thin client."""

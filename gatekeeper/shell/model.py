@@ -1,0 +1,87 @@
+"""What a bash line is made of. Offsets count characters of the text given to `parse`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+PartKind = Literal["text", "tilde", "parameter", "command", "process", "arithmetic"]
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A run of one word.
+
+    `text` is the unquoted characters of a "text" part, and the source of any other.
+    """
+
+    kind: PartKind
+    text: str
+    quoted: bool
+    name: str | None = None  # the variable of a "parameter" part
+    plain: bool = False  # `$NAME` or `${NAME}`, with no operator or subscript
+
+
+@dataclass(frozen=True, slots=True)
+class Word:
+    text: str  # as written
+    start: int
+    end: int
+    parts: tuple[Part, ...]
+    value: str | None  # unquoted, where every part is text; wildcards and braces stay in it
+    glob: bool = False  # holds an unquoted `*`, `?` or `[...]`
+    braces: bool = False  # holds an unquoted `{a,b}` or `{1..3}`
+    commands: tuple[int, ...] = ()  # indexes of the commands substituted into it, at any depth
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    name: str
+    value: Word
+
+
+@dataclass(frozen=True, slots=True)
+class Redirection:
+    operator: str  # `>`, `>>`, `>|`, `<`, `<>`, `&>`, `&>>`, `>&`, `<&`, `<<`, `<<-` or `<<<`
+    fd: str  # as written before the operator; "" for the default
+    target: Word  # for a heredoc, its body
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    """A simple command.
+
+    One with no words stands for bare assignments, or for the redirections of a compound command.
+    """
+
+    text: str
+    start: int
+    end: int
+    words: tuple[Word, ...]
+    assignments: tuple[Assignment, ...] = ()
+    redirections: tuple[Redirection, ...] = ()
+    piped_from: tuple[int, ...] = ()  # indexes of the commands just upstream of its standard input
+    background: bool = False  # under `&` or `coproc`
+    repeats: bool = False  # in a loop or a function, so it may run many times
+    subshell: tuple[int, ...] = ()  # ids of the subshells around it, outermost first; `cd` ends with one
+    conditional: bool = False  # may be skipped: in a branch, loop or function, or right of `&&` or `||`
+
+
+@dataclass(frozen=True, slots=True)
+class Script:
+    """Every simple command of a line, nested ones too, in order of their start."""
+
+    commands: tuple[Command, ...]
+    functions: frozenset[str] = frozenset()  # names that the line defines
+    assigned: frozenset[str] = frozenset()  # names set by `for`, `select`, `${x:=}`, `{fd}>` or arithmetic
+    parameters: frozenset[str] = frozenset()  # names that the line expands, anywhere
+    loops: tuple[tuple[str, tuple[Word, ...]], ...] = ()  # each `for NAME in WORDS`
+    evaluated: tuple[Word, ...] = ()  # text outside any command's words that bash evaluates as arithmetic
+
+
+class ParseError(Exception):
+    """The text is not bash that we can read, or is past a limit."""
+
+    def __init__(self, message: str, offset: int = 0, *, incomplete: bool = False, limit: bool = False):
+        super().__init__(message)
+        self.offset = offset
+        self.incomplete = incomplete  # an interactive bash would ask for another line
+        self.limit = limit  # too long or too deeply nested
