@@ -1,6 +1,7 @@
 """What a bash line is made of. Offsets count characters of the text given to `parse`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Literal
 
 PartKind = Literal["text", "tilde", "parameter", "command", "process", "arithmetic"]
@@ -30,12 +31,16 @@ class Word:
     glob: bool = False  # holds an unquoted `*`, `?` or `[...]`
     braces: bool = False  # holds an unquoted `{a,b}` or `{1..3}`
     commands: tuple[int, ...] = ()  # indexes of the commands substituted into it, at any depth
+    array: bool = False  # holds `=(...)`; its parts are the brackets and the elements, with spaces between
+    # Behind `source_offset`. None where `value` is `text`.
+    locate: Callable[[int], int | None] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Assignment:
     name: str
     value: Word
+    partial: bool = False  # `x+=`, `x[i]=` or `x=(...)`: afterwards `$x` need not be `value`
 
 
 @dataclass(frozen=True, slots=True)

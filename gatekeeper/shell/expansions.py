@@ -1,0 +1,392 @@
+"""Quotes, and everything that begins with `$` or a backtick.
+
+Bash reads these twice: once to find where they end, and again to expand them. Where the two readings
+could differ in a way that hides a command, we refuse the line.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from enum import Enum, auto
+from typing import Self
+
+from gatekeeper.shell.draft import Draft
+from gatekeeper.shell.escapes import ansi_c_pieces
+from gatekeeper.shell.model import ParseError, Part, Word
+from gatekeeper.shell.source import JOIN, NAME, Reading, Source, joined
+from gatekeeper.shell.tree import CAPTURED, FED, SUBSHELL, Group, Node
+
+
+class Context(Enum):
+    BARE = auto()
+    DOUBLE = auto()  # directly between double quotes
+    HEREDOC = auto()  # like DOUBLE, but a double quote is an ordinary character
+    OPERAND = auto()  # in arithmetic, or after the operator of a quoted `${...}`
+
+
+_VARIABLE = re.compile(rf"{NAME}|[0-9@*#?$!-]")
+_BRACED = re.compile(
+    rf"{JOIN}(?:([!#]){JOIN}(?=[A-Za-z0-9_@*]|[#?!-]{JOIN}\}}))?"
+    rf"({NAME}|[0-9](?:{JOIN}[0-9])*|[@*#?!-]|\$(?!{JOIN}[({{\['\"]))?{JOIN}"
+)
+_OPERATOR = re.compile(rf"{JOIN}(:{JOIN}[-=?+]|@{JOIN}P|[-=?+:#%/^,~}}]|[@*]{JOIN}\}})?")
+_QUOTED_TEXT = re.compile(r'[^"\\$`]+')
+_ENCLOSED_TEXT = re.compile(r"""[^"'\\$`()\[\]}<>]+""")
+_ANSI_C = re.compile(r"[^'\\]*(?:\\.[^'\\]*)*'", re.DOTALL)
+_BACKTICKS = re.compile(r"[^`\\]*(?:\\.[^`\\]*)*`", re.DOTALL)
+_BACKTICK_ESCAPE = re.compile(r'\\([$`\\"\n])')
+_SPLIT_OPENER = re.compile(r'\$["\\\n]+[({\[]')
+_ACTIVE = re.compile(r"""[$`\\'"}]|[<>(]""")
+_IDENTIFIER = re.compile(r"(?<![\w#])[A-Za-z_]\w*", re.ASCII)
+_ASSIGNED = re.compile(
+    r"(?:\+\+|--)\s*([A-Za-z_]\w*)|\b([A-Za-z_]\w*)\s*(?:\[|\+\+|--|(?:[-+*/%&|^]|<<|>>)?=(?!=))", re.ASCII
+)
+_OPENER = {")": "(", "]": "[", "}": ""}
+PROCESS = re.compile(rf"[<>]{JOIN}\(")
+
+
+class ExpansionReader(ABC):
+    """A cursor in one source. Each method starts at its construct and leaves the cursor after it."""
+
+    def __init__(self, source: Source, reading: Reading, *, interactive: bool = False) -> None:
+        self.source = source
+        self.text = source.text
+        self.reading = reading
+        self.interactive = interactive
+        self.pos = 0
+        self._not_arithmetic: dict[int, int] = {}  # so that nested `((a) )` is not tried exponentially
+
+    @abstractmethod
+    def commands(self, *, bracketed: bool = False) -> Node:
+        """Read commands to the end of the text, or if `bracketed` past their closing bracket."""
+
+    def error(self, message: str, index: int, *, incomplete: bool = False) -> ParseError:
+        # More input can only finish the line itself, not backticks or a heredoc that have ended.
+        incomplete = incomplete and self.source.parent is None
+        return ParseError(message, self.source.offset(index), incomplete=incomplete)
+
+    def unclosed(self, opener: str, index: int) -> ParseError:
+        return self.error(f"{opener} is never closed", index, incomplete=True)
+
+    def ambiguous(self, what: str, index: int) -> ParseError:
+        return self.error(f"bash reads {what} in more than one way; put that text in a variable", index)
+
+    def finish(self, draft: Draft, start: int, end: int) -> Word:
+        return draft.finish(self.reading.line, self.source, start, end)
+
+    def past_joins(self, index: int) -> int:
+        while self.text.startswith("\\\n", index):
+            index += 2
+        return index
+
+    def reader(self, source: Source) -> Self:
+        self.reading.spend(len(source.text))
+        return type(self)(source, self.reading)
+
+    def evaluate(self, word: Word) -> None:
+        """Record that bash evaluates this word as arithmetic."""
+        self.reading.evaluated.append(word)
+        text = "".join(part.text if part.kind == "text" else "0" for part in word.parts)
+        self.reading.parameters += _IDENTIFIER.findall(text)
+        if "=" in text or "++" in text or "--" in text:
+            self.reading.assigned += [before or after for before, after in _ASSIGNED.findall(text)]
+
+    def single_quotes(self, draft: Draft) -> None:
+        start = self.pos + 1
+        end = self.text.find("'", start)
+        if end < 0:
+            raise self.unclosed("a single quote", self.pos)
+        draft.text(self.text[start:end], True, start)
+        self.pos = end + 1
+
+    def double_quotes(self, draft: Draft, context: Context, *, to_end: bool = False) -> None:
+        """Read text in which only `$`, backticks and some backslashes are special."""
+        text, start = self.text, self.pos
+        if not to_end:
+            self.pos += 1
+            if text.startswith('"', self.past_joins(self.pos)):
+                draft.text("", True)
+        while (pos := self.pos) < len(text):
+            char = text[pos]
+            if char == "$":
+                self.dollar(draft, context)
+            elif char == "`":
+                self.backticks(draft, context)
+            elif char == "\\":
+                escaped = text[pos + 1 : pos + 2]
+                self.pos += 2
+                if escaped in ("$", "`", "\\") or (escaped == '"' and not to_end):
+                    draft.text(escaped, True)
+                elif escaped != "\n":
+                    draft.text(char + escaped, True, pos)
+            elif char == '"' and not to_end:
+                self.pos += 1
+                return
+            else:
+                run = _QUOTED_TEXT.match(text, pos)
+                self.pos = run.end() if run else pos + 1
+                draft.text(text[pos : self.pos], True, pos)
+        if not to_end:
+            raise self.unclosed("a double quote", start)
+
+    def dollar(self, draft: Draft, context: Context, *, quotes: bool = False) -> None:
+        """Read what a `$` begins. `quotes` says that `$'...'` and `$"..."` are quotes here."""
+        text, start = self.text, self.pos
+        after = self.past_joins(start + 1)
+        char = text[after : after + 1]
+        quoted = context is not Context.BARE
+        if context is Context.OPERAND and _SPLIT_OPENER.match(text, after - 1):
+            raise self.ambiguous("a `$` parted from its bracket by quoting", start)
+        if char in ("(", "{", "["):
+            self.pos = after + 1
+            self.reading.depth += 1
+            self.reading.check_depth(0, self.source.offset(start))
+            if char == "{":
+                name, plain = self._braces(draft, context, start)
+                part = Part("parameter", text[start : self.pos], quoted, name, plain)
+            elif char == "[":
+                self.evaluate(self.enclosed(draft, "]", start))
+                part = Part("arithmetic", text[start : self.pos], quoted)
+            elif text.startswith("(", self.past_joins(self.pos)):
+                arithmetic = self._double_brackets(draft, start)
+                part = Part("arithmetic" if arithmetic else "command", text[start : self.pos], quoted)
+            else:
+                draft.substitutions.append(Group([self.commands(bracketed=True)], SUBSHELL | CAPTURED))
+                part = Part("command", text[start : self.pos], quoted)
+            self.reading.depth -= 1
+            self.reading.spend(self.pos - start)
+            draft.part(part)
+        elif quotes and char == "'":
+            self._ansi_c(draft, after)
+        elif quotes and char == '"':
+            self.pos = after
+        elif variable := _VARIABLE.match(text, after):
+            self.pos = variable.end()
+            name = joined(variable[0])
+            self.reading.parameters.append(name)
+            draft.part(Part("parameter", text[start : self.pos], quoted, name, True))
+        else:
+            draft.text("$", quoted, start)
+            self.pos += 1
+
+    def backticks(self, draft: Draft, context: Context) -> None:
+        start = self.pos
+        match = _BACKTICKS.match(self.text, start + 1)
+        if not match:
+            raise self.unclosed("a backtick", start)
+        self.pos = match.end()
+        edits = []
+        for escape in _BACKTICK_ESCAPE.finditer(self.text, start + 1, self.pos - 1):
+            if escape[1] == '"' and context is Context.OPERAND:
+                raise self.ambiguous('`\\"` between these backticks', escape.start())
+            if escape[1] != '"' or context is Context.DOUBLE:
+                edits.append((escape.start(), escape.end(), escape[1].strip("\n")))
+        self.reading.depth += 1
+        self.reading.check_depth(0, self.source.offset(start))
+        body = self.reader(self.source.excerpt(start + 1, self.pos - 1, edits)).commands()
+        self.reading.depth -= 1
+        draft.substitutions.append(Group([body], SUBSHELL | CAPTURED))
+        draft.part(Part("command", self.text[start : self.pos], context is not Context.BARE))
+
+    def process(self, draft: Draft) -> None:
+        """Read `<(...)` or `>(...)`."""
+        start = self.pos
+        self.pos = self.past_joins(start + 1) + 1
+        self.reading.depth += 1
+        self.reading.check_depth(0, self.source.offset(start))
+        flags = SUBSHELL | CAPTURED | (FED if self.text[start] == ">" else 0)
+        if self.text.startswith("(", self.past_joins(self.pos)):
+            body = self._counted_commands(start)
+        else:
+            body = self.commands(bracketed=True)
+        draft.substitutions.append(Group([body], flags))
+        self.reading.depth -= 1
+        self.reading.spend(self.pos - start)
+        draft.part(Part("process", self.text[start : self.pos], False))
+
+    def arithmetic(self, draft: Draft, start: int) -> bool:
+        """Read `(...))` from its inner bracket. If it does not end so, stay put and return False."""
+        before, checkpoint, found = self.pos, self.reading.checkpoint(), len(draft.substitutions)
+        if before in self._not_arithmetic:
+            return False
+        self.pos = self.past_joins(before) + 1
+        expression = self.enclosed(draft, ")", start)
+        end = self.past_joins(self.pos)
+        if self.text.startswith(")", end):
+            self.evaluate(expression)
+            self.pos = end + 1
+            return True
+        self._not_arithmetic[before] = -1
+        self._reread(before, checkpoint)
+        del draft.substitutions[found:]
+        return False
+
+    def enclosed(
+        self,
+        outer: Draft,
+        closer: str,
+        opened_at: int,
+        context: Context = Context.OPERAND,
+        *,
+        quotes_hold: bool = False,
+        processes: bool = False,
+    ) -> Word:
+        """Read up to and past `closer`, and return what stood before it.
+
+        Single quotes always hide the closer, but only where `quotes_hold` do they stop substitutions.
+        """
+        text, start, opener = self.text, self.pos, _OPENER[closer]
+        draft = Draft(outer.substitutions)
+        depth = 0
+        while (pos := self.pos) < len(text):
+            char = text[pos]
+            if char == closer and not depth:
+                self.pos += 1
+                return self.finish(draft, start, pos)
+            if char == "$":
+                after = self.past_joins(pos + 1)
+                if text.startswith("'", after):
+                    self._operand_ansi_c(draft, after, context, quotes_hold)
+                else:
+                    self.dollar(draft, context)
+                    if opener and text.startswith(("{", "["), after):
+                        self.require_balance(pos, opener, closer)
+            elif char == "'":
+                if quotes_hold:
+                    self.single_quotes(draft)
+                else:
+                    self._weak_quotes(draft)
+            elif char == '"':
+                self.double_quotes(draft, Context.DOUBLE if context is Context.BARE else context)
+            elif char == "`":
+                self.backticks(draft, context)
+            elif char == "\\":
+                self.pos += 2
+                if not text.startswith("\n", pos + 1):
+                    draft.text(text[pos + 1 : pos + 2], True)
+            elif processes and PROCESS.match(text, pos):
+                self.process(draft)
+            else:
+                run = _ENCLOSED_TEXT.match(text, pos)
+                self.pos = run.end() if run else pos + 1
+                draft.text(text[pos : self.pos], True, pos)
+                if char == opener:
+                    depth += 1
+                    self.reading.check_depth(depth - 1, self.source.offset(pos))
+                elif char == closer:
+                    depth -= 1
+        raise self.unclosed(f"`{opener or '${'}`", opened_at)
+
+    def require_balance(self, start: int, opener: str, closer: str) -> None:
+        """Refuse an expansion whose brackets bash would count towards the construct around it."""
+        depth = 0
+        for char in re.findall(f"[\\{opener}\\{closer}]", self.text[start : self.pos]):
+            depth += 1 if char == opener else -1
+            if depth < 0:
+                break
+        if depth:
+            raise self.ambiguous(f"an unmatched `{opener}` or `{closer}` here", start)
+
+    def _reread(self, index: int, checkpoint: list[int]) -> None:
+        # Scanning a character again costs far more than copying it.
+        self.reading.spend(40 * (self.pos - index))
+        self.reading.restore(checkpoint)
+        self.pos = index
+
+    def _double_brackets(self, draft: Draft, start: int) -> bool:
+        """Read what `$((` begins, and say whether it was arithmetic."""
+        if self.arithmetic(draft, start):
+            return True
+        draft.substitutions.append(Group([self._counted_commands(start)], SUBSHELL | CAPTURED))
+        return False
+
+    def _counted_commands(self, start: int) -> Node:
+        """Read commands that open with a bracket, whose end bash finds by counting brackets alone."""
+        before = self.pos
+        end = self._not_arithmetic.get(before, -1)
+        if end < 0:
+            checkpoint = self.reading.checkpoint()
+            self.enclosed(Draft([]), ")", start, Context.BARE, quotes_hold=True)
+            end = self._not_arithmetic[before] = self.pos
+            self._reread(before, checkpoint)
+        body = self.commands(bracketed=True)
+        if self.pos != end:
+            raise self.error("these brackets are ambiguous; put a space between the first two", start)
+        return body
+
+    def _braces(self, draft: Draft, context: Context, start: int) -> tuple[str | None, bool]:
+        """Read the rest of `${...}`. Return its variable, and whether that is all it holds."""
+        text = self.text
+        head = _BRACED.match(text, self.pos)
+        assert head is not None
+        prefix, name = head[1], joined(head[2]) if head[2] else None
+        self.pos = head.end()
+        if name is not None:
+            self.reading.parameters.append(name)
+        elif text.startswith((" ", "\t", "\n", "|"), self.pos):
+            raise self.error("`${ command; }` is not supported; use `$(command)`", start)
+        subscript = None
+        if text.startswith("[", self.pos):
+            self.pos += 1
+            subscript = self.enclosed(draft, "]", start)
+            if any(part.kind == "text" and "}" in part.text for part in subscript.parts):
+                raise self.ambiguous("a `}` in a subscript", start)
+            if subscript.text not in ("@", "*"):
+                self.evaluate(subscript)
+        match = _OPERATOR.match(text, self.pos)
+        assert match is not None
+        operator = joined(match[1] or "")
+        self.pos = match.end()
+        if operator == ":":
+            self.evaluate(self.enclosed(draft, "}", start))
+        elif not operator.endswith("}"):
+            bare = context is Context.BARE
+            default = operator.endswith(("-", "=", "+"))
+            self.enclosed(
+                draft,
+                "}",
+                start,
+                context if bare else Context.OPERAND,
+                quotes_hold=bool(operator) and (bare or operator in "#%/^,~"),
+                processes=bare or not default or context is Context.OPERAND,
+            )
+        if name is not None and operator.endswith("="):
+            self.reading.assigned.append(name)
+        lists_names = operator in ("@}", "*}") or (
+            operator == "}" and subscript is not None and subscript.text in ("@", "*")
+        )
+        if operator == "@P" or (prefix == "!" and not lists_names):
+            value = Draft([])
+            value.part(Part("parameter", text[start : self.pos], True, name))
+            self.reading.evaluated.append(self.finish(value, start, self.pos))
+        return name, name is not None and operator == "}" and not prefix and subscript is None
+
+    def _weak_quotes(self, draft: Draft) -> None:
+        start = self.pos
+        self.single_quotes(Draft([]))
+        inner = Draft(draft.substitutions)
+        reader = self.reader(self.source.excerpt(start + 1, self.pos - 1))
+        reader.double_quotes(inner, Context.OPERAND, to_end=True)
+        draft.extend(reader.finish(inner, 0, len(reader.text)))
+
+    def _ansi_c(self, draft: Draft, quote: int) -> None:
+        match = _ANSI_C.match(self.text, quote + 1)
+        if not match:
+            raise self.unclosed("a single quote", quote)
+        self.pos = match.end()
+        for piece, index in ansi_c_pieces(self.text, quote + 1, self.pos - 1):
+            draft.text(piece, True, index)
+
+    def _operand_ansi_c(self, draft: Draft, quote: int, context: Context, quotes_hold: bool) -> None:
+        """Read `$'...'` in an operand, where bash may decode it and then expand the result."""
+        self._ansi_c(draft, quote)
+        if context is Context.BARE and quotes_hold:
+            return
+        written = self.text[quote + 1 : self.pos - 1]
+        decoded = "".join(piece for piece, _ in ansi_c_pieces(written, 0, len(written)))
+        if quotes_hold:
+            # In a heredoc these are plain single quotes, which `\'` would close.
+            unsafe = "\\'" in written and self.source.parent is not None
+        else:
+            unsafe = _ACTIVE.search(decoded) is not None or "$" in written or "`" in written
+        if unsafe:
+            raise self.ambiguous("this `$'...'`", quote)

@@ -1,0 +1,60 @@
+"""Where a heredoc's body ends, and what bash removes from it."""
+
+from typing import NamedTuple
+
+from gatekeeper.shell.source import Source
+
+
+class Body(NamedTuple):
+    source: Source
+    start: int
+    end: int
+    resume: int  # where the commands go on
+    terminated: bool
+
+
+def find_body(
+    source: Source, start: int, delimiter: str, *, quoted: bool, strip_tabs: bool, bracketed: bool
+) -> Body:
+    """Read lines from `start` up to the delimiter. `bracketed` says that they are inside `$(...)`."""
+    text = source.text
+    edits: list[tuple[int, int, str]] = []
+    pos = start
+    while pos < len(text):
+        pieces = _logical_line(text, pos, joins=not quoted)
+        whole = "".join([text[first:last] for first, last in pieces])
+        line = whole.lstrip("\t") if strip_tabs else whole
+        after = min(pieces[-1][1] + 1, len(text))
+        if delimiter in (line, whole):
+            return Body(source.excerpt(start, pos, edits), start, pos, after, True)
+        tabs = len(whole) - len(line)
+        # Inside a substitution bash also stops at `EOF)`, and reads the rest of that line as commands.
+        if bracketed and line.startswith(delimiter) and ")" in line[len(delimiter) :]:
+            resume = _advance(pieces, tabs + len(delimiter))
+            return Body(source.excerpt(start, pos, edits), start, pos, resume, True)
+        kept = _advance(pieces, tabs) if tabs else pos
+        if tabs:
+            edits.append((pos, kept, ""))
+        edits += [(last, last + 2, "") for _, last in pieces[:-1] if last >= kept]
+        pos = after
+    return Body(source.excerpt(start, pos, edits), start, pos, pos, False)
+
+
+def _logical_line(text: str, pos: int, *, joins: bool) -> list[tuple[int, int]]:
+    """Return the ranges that make one line once its continuations are dropped."""
+    pieces = []
+    while (end := text.find("\n", pos)) >= 0:
+        if not joins or (end - pos - len(text[pos:end].rstrip("\\"))) % 2 == 0:
+            return [*pieces, (pos, end)]
+        pieces.append((pos, end - 1))
+        pos = end + 1
+    return [*pieces, (pos, len(text))]
+
+
+def _advance(pieces: list[tuple[int, int]], count: int) -> int:
+    """Return the index that lies `count` characters into a logical line."""
+    for first, last in pieces:
+        if count < last - first:
+            return first + count
+        count -= last - first
+    return pieces[-1][1]

@@ -1,0 +1,379 @@
+"""Text to the tokens of bashlex's grammar.
+
+Only this scan knows where a word is reserved. A whole simple command is one WORD, and all the
+redirections of a compound command are one redirection.
+"""
+
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, field
+
+from gatekeeper.shell.draft import Draft
+from gatekeeper.shell.expansions import Context
+from gatekeeper.shell.heredocs import find_body
+from gatekeeper.shell.model import Assignment, ParseError, Word
+from gatekeeper.shell.source import JOIN, NAME, WORD_END, Reading, Source, joined
+from gatekeeper.shell.structure import Token, read_list
+from gatekeeper.shell.tree import Group, Node, Redirect, Simple
+from gatekeeper.shell.words import WordReader
+
+
+def _any_of(spellings: str) -> str:
+    return "|".join(JOIN.join(map(re.escape, spelling)) for spelling in spellings.split())
+
+
+_OPERATORS = {
+    ";;&": "SEMI_SEMI_AND",
+    ";;": "SEMI_SEMI",
+    ";&": "SEMI_AND",
+    ";": "SEMICOLON",
+    "&&": "AND_AND",
+    "&": "AMPERSAND",
+    "||": "OR_OR",
+    "|&": "BAR_AND",
+    "|": "BAR",
+    "(": "LEFT_PAREN",
+    ")": "RIGHT_PAREN",
+}
+_OPERATOR = re.compile(rf"(?!&{JOIN}>)(?:{_any_of(' '.join(_OPERATORS))})")
+_REDIRECTION = re.compile(rf"{_any_of('<<< <<- << <& <> >> >& >| &>> &>')}|[<>](?!{JOIN}\()")
+_KEYWORDS = "if then else elif fi case esac for select while until do done in function time coproc"
+_RESERVED = re.compile(rf"(?:{_any_of(_KEYWORDS + ' { } ! [[ ]]')}){WORD_END}")
+_SYMBOLS = {"{": "LEFT_CURLY", "}": "RIGHT_CURLY", "!": "BANG", "]]": "COND_END"}
+_CLOSERS = frozenset({"RIGHT_PAREN", "RIGHT_CURLY", "FI", "DONE", "ESAC", "ARITH_CMD"})
+_TIME_OPTIONS = [re.compile(_any_of(option) + WORD_END) for option in ("-p", "--")]
+_GAP = r"(?:[ \t]|\\\n)*"
+_EMPTY_BRACKETS = re.compile(rf"{_GAP}\({_GAP}\)")
+_DOUBLE_BRACKET = re.compile(_any_of("(("))
+_COPROC_BODY = re.compile(rf"\(|(?:{_any_of('{ if case for select while until [[')}){WORD_END}")
+_DESCRIPTOR = re.compile(rf"0*[0-9]{{1,10}}|\{{({NAME})(\[.+\])?\}}", re.DOTALL)
+_TEST_OPERATOR = re.compile(rf"{_any_of('&& || ( )')}|[<>](?!{JOIN}\()")
+_UNARY_TEST = re.compile(r"-[a-hknoprstuvwxzGLNORS]")
+_NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
+_TAKES_ARRAYS = frozenset({"alias", "declare", "eval", "export", "let", "local", "readonly", "typeset"})
+
+
+@dataclass(slots=True)
+class _Level:
+    """The line, or one substitution in it. Each has its own heredocs waiting for a newline."""
+
+    bracketed: bool
+    heredocs: list[Redirect] = field(default_factory=list)
+
+
+class Lexer(WordReader):
+    def __init__(self, source: Source, reading: Reading, *, interactive: bool = False) -> None:
+        super().__init__(source, reading, interactive=interactive)
+        self._level = _Level(False)
+
+    def commands(self, *, bracketed: bool = False) -> Node:
+        outer, self._level = self._level, _Level(bracketed)
+        try:
+            node = read_list(self._tokens(), self.reading, bracketed=bracketed)
+        except ParseError as error:
+            error.incomplete = error.incomplete and self.source.parent is None
+            raise
+        if self._level.heredocs:
+            # Versions of bash differ on which of the following lines would be its body.
+            if "\n" in self.text[self.pos :].rstrip("\n") or self.interactive:
+                raise self.error("a heredoc must end inside its `$(...)`; move the `)` below it", self.pos)
+            resume, self.pos = self.pos, len(self.text)
+            self._read_heredocs()
+            self.pos = resume
+        self._level = outer
+        return node
+
+    def array_newline(self) -> None:
+        if self._level.heredocs:
+            raise self.ambiguous("an array that runs into a heredoc", self.pos)
+        self.pos += 1
+
+    def _token(self, kind: str, value: Node | None = None) -> Token:
+        return kind, value, self.source.offset(self.pos)
+
+    def _tokens(self) -> Iterator[Token]:
+        """Yield tokens from a place where a command may begin."""
+        text = self.text
+        last = ""
+        while True:
+            self.skip_blanks()
+            start = self.pos
+            if start >= len(text):
+                break
+            offset = self.source.offset(start)
+            if text[start] == "\n" or (last == "BANG" and text[start] in ";)"):
+                if last == "BANG":
+                    yield "WORD", Group([]), offset  # `time` and `!` need no command
+                    last = "WORD"
+                    continue
+                self._newline()
+                yield "NEWLINE", None, offset
+                last = last if last in ("BAR", "BAR_AND") else "NEWLINE"
+            elif operator := _OPERATOR.match(text, start):
+                self.pos = operator.end()
+                last = _OPERATORS[joined(operator[0])]
+                draft = Draft([]) if last == "LEFT_PAREN" and _DOUBLE_BRACKET.match(text, start) else None
+                if draft is not None and self.arithmetic(draft, start):
+                    last = "ARITH_CMD"
+                    yield last, Group([*draft.substitutions]), offset
+                    continue
+                yield last, None, offset
+                if last.startswith("SEMI_"):
+                    last = yield from self._case_patterns()
+            elif (reserved := _RESERVED.match(text, start)) and not (
+                last in ("BAR", "BAR_AND", "COPROC") and joined(reserved[0]) == "time"
+            ):
+                self.pos = reserved.end()
+                last = yield from self._keyword(joined(reserved[0]), offset)
+            elif last in _CLOSERS:
+                redirections = self._simple()
+                if redirections.words or redirections.assignments:
+                    self.pos = start
+                    raise self.unexpected()
+                yield "GREATER", None, offset
+                yield "WORD", redirections, offset
+                last = "WORD"
+            else:
+                command = self._simple(coproc=last == "COPROC")
+                alone = len(command.words) == 1 and not command.assignments and not command.redirects
+                if alone and last == "COPROC" and _COPROC_BODY.match(text, self.pos):
+                    self.reading.assigned.append(command.words[0].value or "COPROC")
+                    yield "WORD", Group([*command.substitutions]), offset
+                elif alone and _EMPTY_BRACKETS.match(text, self.pos):
+                    yield from self._function(command.words[0])
+                else:
+                    yield "WORD", command, offset
+                last = "WORD"
+        yield from self._end(last)
+
+    def _end(self, last: str) -> Iterator[Token]:
+        self.pos = len(self.text)
+        if self.interactive and self.text.endswith("\\\n") and last not in ("", "NEWLINE"):
+            raise self.error("the line ends with a backslash", self.pos - 2, incomplete=True)
+        self._read_heredocs()
+        if last == "BANG":
+            yield self._token("WORD", Group([]))
+        yield self._token("NEWLINE")
+        yield self._token("END")
+
+    def _keyword(self, word: str, offset: int) -> Generator[Token, None, str]:
+        """Yield the tokens of a reserved word and of its heading. Return the kind of the last."""
+        if word == "[[":
+            # To the grammar, one compound command with no list inside is like another.
+            yield "ARITH_CMD", self._test(), offset
+            return "ARITH_CMD"
+        if word == "function":
+            self.skip_blanks()
+            yield from self._function(self.word([]))
+            return "WORD"
+        if word == "time":
+            for option in _TIME_OPTIONS:
+                self.skip_blanks()
+                if match := option.match(self.text, self.pos):
+                    self.pos = match.end()
+            word = "!"
+        # bashlex's rule for `select` is its rule for `for`, but stricter than bash about the body.
+        kind = "FOR" if word == "select" else _SYMBOLS.get(word, word.upper())
+        yield kind, None, offset
+        if kind == "FOR":
+            yield from self._loop_heading()
+        elif kind == "CASE":
+            self.skip_blanks()
+            substitutions: list[Group] = []
+            self.word(substitutions)
+            yield self._token("WORD", Group([*substitutions]))
+            self._skip_lines()
+            if not self._take("in"):
+                raise self.unexpected()
+            yield self._token("IN")
+            return (yield from self._case_patterns())
+        return kind
+
+    def _take(self, keyword: str) -> bool:
+        match = _RESERVED.match(self.text, self.pos)
+        if not match or joined(match[0]) != keyword:
+            return False
+        self.pos = match.end()
+        return True
+
+    def _skip_lines(self) -> None:
+        """Pass blank lines in the middle of a compound command."""
+        self.skip_blanks()
+        while self.text.startswith("\n", self.pos):
+            self._newline()
+            self.skip_blanks()
+        if self.pos >= len(self.text):
+            raise self.error("the text ends in the middle of a command", self.pos, incomplete=True)
+
+    def _function(self, name: Word) -> Iterator[Token]:
+        self.reading.functions.append(name.text if name.value is None else name.value)
+        if brackets := _EMPTY_BRACKETS.match(self.text, self.pos):
+            self.pos = brackets.end()
+        yield "FUNCTION", None, name.start
+        yield "WORD", None, name.start
+        yield self._token("NEWLINE")  # or the grammar would take a body's `(` for the start of `()`
+
+    def _loop_heading(self) -> Iterator[Token]:
+        self.skip_blanks()
+        start = self.pos
+        draft = Draft([])
+        if _DOUBLE_BRACKET.match(self.text, start):
+            self.pos += 1
+            if not self.arithmetic(draft, start):
+                raise self.unexpected()
+            yield self._token("ARITH_FOR_EXPRS", Group([*draft.substitutions]))
+            return
+        name = joined(self.word([]).text)
+        self.reading.assigned.append(name)
+        yield self._token("WORD")
+        self._skip_lines()
+        if not self._take("in"):
+            return
+        yield self._token("IN")
+        words = []
+        self.skip_blanks()
+        while self.at_word():
+            words.append(self.word(draft.substitutions))
+            self.skip_blanks()
+        self.reading.loops.append((name, tuple(words)))
+        yield self._token("WORD", Group([*draft.substitutions]))
+
+    def _case_patterns(self) -> Generator[Token, None, str]:
+        self._skip_lines()
+        if self._take("esac"):
+            yield self._token("ESAC")
+            return "ESAC"
+        self.pos += self.text.startswith("(", self.pos)
+        substitutions: list[Group] = []
+        while True:
+            self.skip_blanks()
+            self.word(substitutions)
+            self.skip_blanks()
+            if not self.text.startswith(("|", ")"), self.pos):
+                raise self.unexpected()
+            self.pos += 1
+            if self.text[self.pos - 1] == ")":
+                yield self._token("WORD", Group([*substitutions]))
+                yield self._token("RIGHT_PAREN")
+                return "NEWLINE"
+
+    def _test(self) -> Group:
+        """Read the rest of `[[ ... ]]`, and return its substitutions."""
+        substitutions: list[Group] = []
+        term: list[Word] = []
+        while True:
+            self._skip_lines()
+            spelled = [joined(word.text) for word in term]
+            binary = spelled[1] if len(term) == 2 and not _UNARY_TEST.fullmatch(spelled[0]) else ""
+            if self._take("]]"):
+                return Group([*substitutions])
+            if binary != "=~" and (operator := _TEST_OPERATOR.match(self.text, self.pos)):
+                self.pos = operator.end()
+                term = []
+            elif term or not self._take("!"):
+                if len(term) == 3:
+                    raise self.unexpected()
+                term.append(self.word(substitutions, regex=binary == "=~"))
+                if binary in _NUMERIC_TESTS:
+                    self.evaluate(term[0])
+                if binary in _NUMERIC_TESTS or spelled == ["-v"]:
+                    self.evaluate(term[-1])
+
+    def _simple(self, *, coproc: bool = False) -> Simple:
+        text = self.text
+        command = Simple(self.source.offset(self.pos))
+        words, substitutions = command.words, command.substitutions
+        leading = True
+        arrays = False
+        end = self.pos
+        while (start := self.pos) < len(text):
+            if text[start] in "<>&" and _REDIRECTION.match(text, start):
+                self._redirection(command, "")
+                leading = not command.assignments
+            elif text[start] in "\n;&|()":
+                break
+            else:
+                if words:
+                    word: Word | Assignment = self.word(substitutions, arrays=arrays)
+                else:
+                    word = self.assignment_or_word(substitutions, leading=leading)
+                if isinstance(word, Assignment):
+                    command.assignments.append(word)
+                elif text.startswith(("<", ">"), self.pos) and self._is_descriptor(word):
+                    self._redirection(command, joined(word.text))
+                    leading = not command.assignments
+                else:
+                    arrays = arrays or (not words and word.value in _TAKES_ARRAYS)
+                    words.append(word)
+            end = self.pos
+            self.skip_blanks()
+            if coproc and len(words) == 1 and _COPROC_BODY.match(text, self.pos):
+                break
+            coproc = False
+        command.end = self.source.offset(end)
+        return command
+
+    def _is_descriptor(self, word: Word) -> bool:
+        match = _DESCRIPTOR.fullmatch(joined(word.text))
+        if not match:
+            return False
+        if not match[1]:
+            return int(match[0][-10:]) < 2**31
+        self.reading.assigned.append(match[1])
+        if match[2]:
+            self.evaluate(word)
+        return True
+
+    def _redirection(self, command: Simple, fd: str) -> None:
+        match = _REDIRECTION.match(self.text, self.pos)
+        assert match is not None
+        operator = joined(match[0])
+        self.pos = match.end()
+        self.skip_blanks()
+        start = self.pos
+        substitutions: list[Group] = []
+        if operator in ("<&", ">&") and self.text.startswith("-", start):
+            # The dash is a token by itself: `>&-rm` runs rm.
+            self.pos += 1
+            dash = Draft([])
+            dash.text("-", False, start)
+            target = self.finish(dash, start, self.pos)
+        else:
+            target = self.word(substitutions)
+        redirect = Redirect(operator, fd, target, substitutions)
+        if operator in ("<<", "<<-"):
+            if any(part.kind not in ("text", "tilde") and not part.plain for part in target.parts):
+                raise self.ambiguous("a substitution in a heredoc's delimiter", start)
+            self._level.heredocs.append(redirect)
+        elif operator == ">&" and not (target.value or "").rstrip("-").isdigit() and target.value != "-":
+            self.reading.evaluated.append(target)  # bash expands a file name after `>&` twice
+        command.redirects.append(redirect)
+
+    def _newline(self) -> None:
+        self.pos += 1
+        if self._level.heredocs:
+            self._read_heredocs()
+
+    def _read_heredocs(self) -> None:
+        heredocs, self._level.heredocs = self._level.heredocs, []
+        for redirect in heredocs:
+            parts = redirect.target.parts
+            delimiter = "".join(part.text if part.kind == "text" else joined(part.text) for part in parts)
+            quoted = any(part.quoted for part in parts)
+            body = find_body(
+                self.source,
+                self.pos,
+                delimiter,
+                quoted=quoted,
+                strip_tabs=redirect.operator == "<<-",
+                bracketed=self._level.bracketed,
+            )
+            if self.interactive and not body.terminated:
+                raise self.error(f"no line {delimiter!r} ends the heredoc", body.start, incomplete=True)
+            draft = Draft(redirect.substitutions)
+            if quoted:
+                draft.text(body.source.text, True, 0)
+            else:
+                self.reader(body.source).double_quotes(draft, Context.HEREDOC, to_end=True)
+            redirect.target = draft.finish(self.reading.line, body.source, 0, len(body.source.text))
+            self.pos = body.resume
