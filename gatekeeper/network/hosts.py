@@ -172,3 +172,8 @@ def loopback_ports(hosts: Iterable[str], deny_hosts: Sequence[str]) -> tuple[int
     """The ports of the host's loopback that a client which knows no proxy may reach."""
     ports = {pattern.port for pattern in map(_parse, hosts) if pattern.host in LOCALHOST and pattern.port}
     return tuple(sorted(port for port in ports if not _final_refusal("localhost", port, deny_hosts, "")))
+
+
+def grants_all_of_localhost(hosts: Iterable[str]) -> bool:
+    """Whether a grant names the loopback without a port. Only the proxy can serve that one."""
+    return any(pattern.host in LOCALHOST and pattern.port is None for pattern in map(_parse, hosts))

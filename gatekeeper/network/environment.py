@@ -1,0 +1,37 @@
+"""What tools need in their environment to find the proxy. Pure."""
+
+import os
+
+# Gives `fetch` a proxy in the releases of Node that have none of their own.
+NODE_PRELOAD = os.path.join(os.path.dirname(os.path.realpath(__file__)), "fetch.cjs")
+
+# No "[::1]": httpx cannot start with that entry. The proxy takes such requests back inside.
+_PRIVATE_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost"
+
+# ALL_PROXY is an HTTP URL too: given a SOCKS one, httpx and requests demand a package that few have.
+_PROXY_VARIABLES = (
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "CARGO_HTTP_PROXY",  # outranks a proxy in cargo's own files, which the sandbox cannot reach
+    "YARN_HTTP_PROXY",  # Yarn 2 and later read no other
+    "YARN_HTTPS_PROXY",
+)
+
+
+def proxy_environment(
+    name: str, secret: str, port: int, proxy_loopback: bool, node_preload: str
+) -> dict[str, str]:
+    """With `proxy_loopback`, requests for `localhost` go to the proxy too."""
+    direct = "" if proxy_loopback else _PRIVATE_LOOPBACK
+    quoted = node_preload.replace("\\", "\\\\").replace('"', '\\"')
+    return {
+        **dict.fromkeys(_PROXY_VARIABLES, f"http://{name}:{secret}@127.0.0.1:{port}"),
+        "no_proxy": direct,
+        "NO_PROXY": direct,
+        "NODE_USE_ENV_PROXY": "1",
+        "NODE_OPTIONS": f'--require "{quoted}"',
+    }

@@ -1,0 +1,140 @@
+"""One sandbox's right to use the gateway: its secret, its hosts and the answers that a person gave."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from gatekeeper.blocks import Block
+from gatekeeper.network.addresses import Scope, authority, scope_of
+from gatekeeper.network.hosts import Refusal, address_refusal, refusal
+from gatekeeper.network.relay import Session, end_sessions
+
+# Past this many, a command that tries host after host is still refused, but neither asked about nor logged.
+MAX_REMEMBERED = 1024
+
+
+@dataclass(frozen=True)
+class Access:
+    hosts: Sequence[str]
+    deny_hosts: Sequence[str]
+    publish: Sequence[int]
+    environ: Mapping[str, str]  # the caller's, for its own proxy
+    on_block: Callable[[Block], None]
+    ask: Callable[[str, int], bool] | None = None
+
+
+class Refused(Exception):
+    """A connection that policy or a limit forbids. Its text is for the client."""
+
+    def __init__(self, block: Block) -> None:
+        fix = f"To allow it: {block.fix}" if block.fix.startswith("--") else block.fix
+        super().__init__(f"blocked {block.target}: {block.reason}. {fix}")
+        self.block = block
+
+
+class Pass:
+    def __init__(self, access: Access, limit: int, on_close: Callable[["Pass"], None]) -> None:
+        self.access = access
+        self.name = "gatekeeper-" + os.urandom(6).hex()  # finds the pass, so that no secret is a key
+        self.secret = os.urandom(16).hex()
+        self.environment: dict[str, str] = {}
+        self._limit = limit
+        self._on_close = on_close
+        self._changed = threading.Condition()
+        self._closed = False
+        self._asking = False
+        self._hosts = tuple(access.hosts)
+        self._declined: set[str] = set()
+        self._reported: set[Block] = set()
+        self._sessions: set[Session] = set()
+
+    def close(self) -> None:
+        """Expire the secret, end its connections and release its ports."""
+        with self._changed:
+            if self._closed:
+                return
+            self._closed = True
+            sessions = list(self._sessions)
+            self._changed.notify_all()
+        self._on_close(self)
+        end_sessions(sessions)
+
+    @contextlib.contextmanager
+    def carrying(self, session: Session, host: str, port: int) -> Iterator[None]:
+        """Count `session` against this pass, and end it with the pass."""
+        with self._changed:
+            self._require_open()
+            has_room = len(self._sessions) < self._limit
+            if has_room:
+                self._sessions.add(session)
+        if not has_room:
+            reason = f"a command may hold {self._limit} connections through the proxy at once"
+            raise self._refuse(Block("limit", authority(host, port), "", reason, "Open fewer at a time."))
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._sessions.discard(session)
+
+    def check_name(self, host: str, port: int) -> None:
+        """Raise Refused unless the normalised `host` is granted, or a person allows it now."""
+        found = refusal(host, port, self._hosts, self.access.deny_hosts)
+        if found and not (found.askable and self._consent(host, port, found)):
+            raise self._refuse_host(host, port, found)
+
+    def check_addresses(self, host: str, port: int, addresses: Sequence[str]) -> None:
+        # No one is asked here: the question would name only the host, which is already allowed.
+        if found := address_refusal(host, port, addresses, self._hosts, self.access.deny_hosts):
+            raise self._refuse_host(host, port, found)
+
+    def _consent(self, host: str, port: int, found: Refusal) -> bool:
+        """Ask once for each host, and one question at a time."""
+        if self.access.ask is None:
+            return False
+        # On a private address, each port is another service.
+        subject = authority(host, None) if scope_of(host) is Scope.PUBLIC else found.grant
+        with self._changed:
+            while True:
+                self._require_open()
+                if subject in self._hosts:
+                    return True
+                if subject in self._declined or len(self._declined) >= MAX_REMEMBERED:
+                    return False
+                if not self._asking:
+                    break
+                self._changed.wait()
+            self._asking = True
+        try:
+            allowed = self.access.ask(host, port)
+        except Exception:  # a terminal that went away has not said yes
+            allowed = False
+        with self._changed:
+            if allowed:
+                self._hosts += (subject,)
+            else:
+                self._declined.add(subject)
+            self._asking = False
+            self._changed.notify_all()
+            self._require_open()
+        return allowed
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ConnectionAbortedError("the command has ended")
+
+    def _refuse_host(self, host: str, port: int, found: Refusal) -> Refused:
+        target = authority(host, None if port in (80, 443) else port)
+        return self._refuse(Block("host", target, "", found.reason, found.fix))
+
+    def _refuse(self, block: Block) -> Refused:
+        """Report it once, and before the client hears of it: the command may exit right then."""
+        with self._changed:
+            is_new = not self._closed and block not in self._reported and len(self._reported) < MAX_REMEMBERED
+            if is_new:
+                self._reported.add(block)
+        if is_new:
+            with contextlib.suppress(OSError):  # the caller's stderr may be closed
+                self.access.on_block(block)
+        return Refused(block)
