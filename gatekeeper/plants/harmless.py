@@ -1,0 +1,80 @@
+"""Which git settings can run nothing. Pure; the lists are in `rules/tables/plants.toml`."""
+
+import re
+from collections.abc import Iterable
+from functools import cache
+
+from gatekeeper.data import table
+from gatekeeper.plants.gitconfig import Setting, parse
+
+_SCHEME = re.compile(r"([A-Za-z0-9][A-Za-z0-9+.-]*)(::|://)")
+
+
+def _pattern(keys: Iterable[str]) -> re.Pattern[str]:
+    # A star in the last name must not swallow a subsection, and with it another key's name.
+    def spelled(key: str) -> str:
+        return re.escape(key).replace(r"\.\*\.", r"\..*\.").replace(r"\*", "[^.]*")
+
+    return re.compile("|".join(map(spelled, keys)), re.DOTALL)
+
+
+@cache
+def _keys(kind: str) -> re.Pattern[str]:
+    return _pattern(table("plants")["config"][kind])
+
+
+def names_url(setting: Setting) -> bool:
+    return bool(_keys("url").fullmatch(setting.key))
+
+
+def is_harmless(setting: Setting, *, new_repository: bool = False) -> bool:
+    if _keys("any_value").fullmatch(setting.key):
+        return True
+    if names_url(setting):
+        return setting.value is not None and _is_plain_url(setting.value)
+    if new_repository and _keys("new_repository").fullmatch(setting.key):
+        return True
+    return any(
+        setting.value in values and _pattern([key]).fullmatch(setting.key)
+        for key, values in table("plants")["config"]["values"].items()
+    )
+
+
+def _is_plain_url(url: str) -> bool:
+    """Whether git reaches `url` with its own transports, and no part of it can pass for an option of ssh."""
+    if not url.isprintable():
+        return False
+    if scheme := _SCHEME.match(url):
+        if scheme[2] == "::" or scheme[1] not in table("plants")["git"]["schemes"]:
+            return False
+        url = url[scheme.end() :]
+    elif url.startswith("::"):
+        return False
+    host = url.partition("/")[0]
+    # An ssh config may hand the host and the user to a shell, in a ProxyCommand.
+    return not re.search(r"(^|[@\[])(-|%2[dD])|`|\$\(", host)
+
+
+def local_path(url: str) -> str | None:
+    """The path that `url` names on this machine, or None where it names a host."""
+    if url.startswith("file://"):
+        from urllib.parse import unquote
+
+        return "/" + unquote(url.removeprefix("file://")).partition("/")[2]
+    return None if ":" in url.partition("/")[0] else url
+
+
+def pending_execs(todo: bytes) -> list[str]:
+    """The commands in a rebase's to-do list."""
+    found = re.findall(rb"^[ \t\r]*(?:exec|x)[ \t]+([^\n]*)", todo, re.MULTILINE)
+    return [command.decode(errors="replace").strip() for command in found]
+
+
+def runs_builtin_strategy(data: bytes, *, is_config: bool) -> bool:
+    """Whether an unfinished rebase, or a cherry-pick (whose options are config), uses git's own merges."""
+    try:
+        settings = parse(data) if is_config else [Setting("options.strategy", data.decode().strip())]
+    except ValueError:
+        return False
+    names = {setting.value for setting in settings if setting.key == "options.strategy"}
+    return names <= {"", *table("plants")["git"]["strategies"]}

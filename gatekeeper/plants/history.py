@@ -1,0 +1,133 @@
+"""Whether a file is as some commit had it before the line started.
+
+Dates can be forged, and so can the files in `objects`. So the search starts from refs recorded before the
+line changed any, and every object read is checked against its own hash.
+"""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import IO
+
+from gatekeeper.plants import disk, hostgit
+from gatekeeper.plants.disk import Entry
+
+_MOST_COMMITS = 20_000
+_SECONDS = 10
+_OBJECT_ID = re.compile(rb"^(?:[0-9a-f]{64}|[0-9a-f]{40})\b", re.MULTILINE)
+
+Version = tuple[int, bytes]  # git's mode and object id
+
+
+def read_refs(git: str, common: str, before: int | None = None) -> dict[str, Entry | None]:
+    """The files that hold a repository's refs, by name. Those changed after `before` are left out."""
+    paths = {"HEAD": git + "/HEAD", "packed-refs": common + "/packed-refs"}
+    paths["stashes"] = common + "/logs/refs/stash"
+    for path in (*disk.leaves(common + "/refs"), *disk.leaves(common + "/reftable")):
+        paths[path.removeprefix(common + "/")] = path
+    entries = {name: disk.read(path) for name, path in paths.items()}
+    return {
+        name: entry if entry and entry.text and (before is None or entry.changed <= before) else None
+        for name, entry in entries.items()
+    }
+
+
+@contextlib.contextmanager
+def opened(git: str, common: str, refs: Mapping[str, Entry | None]) -> Iterator["History"]:
+    with hostgit.stand_in(common) as folder:
+        tips: list[bytes] = []
+        for name, entry in refs.items():
+            if entry is None or entry.data is None:
+                continue
+            if name.startswith("reftable/"):
+                disk.put(f"{folder}/{name}", entry)
+            elif name == "stashes":  # each line of a reflog starts with the old id and the new one
+                tips += (word for line in entry.data.splitlines() for word in line.split(b" ", 2)[1:2])
+            else:
+                tips += _OBJECT_ID.findall(entry.data)
+        if disk.exists(folder + "/reftable"):
+            with hostgit.running(git, folder, "show-ref", "--head", seconds=_SECONDS) as process:
+                tips += _OBJECT_ID.findall(process.communicate()[0])
+        with hostgit.running(git, folder, "cat-file", "--batch", seconds=_SECONDS) as process:
+            assert process.stdin and process.stdout
+            yield History(process.stdin, process.stdout, [tip for tip in tips if _OBJECT_ID.fullmatch(tip)])
+
+
+def _object_id(kind: bytes, data: bytes, like: bytes) -> bytes:
+    algorithm = "sha1" if len(like) == 40 else "sha256"
+    return hashlib.new(algorithm, b"%s %d\0%s" % (kind, len(data), data)).hexdigest().encode()
+
+
+def _is_version(entry: Entry, version: Version | None) -> bool:
+    if version is None or entry.data is None or stat.S_IFMT(version[0]) != stat.S_IFMT(entry.mode):
+        return False
+    mode, name = version
+    # Some file systems show every file with all permissions.
+    if entry.is_file and entry.mode & ~mode & stat.S_IXUSR and entry.mode & 0o777 != 0o777:
+        return False
+    return any(
+        _object_id(b"blob", data, name) == name for data in (entry.data, entry.data.replace(b"\r\n", b"\n"))
+    )
+
+
+class History:
+    def __init__(self, requests: IO[bytes], answers: IO[bytes], tips: list[bytes]) -> None:
+        self._requests = requests
+        self._answers = answers
+        self._pending = deque(dict.fromkeys(tips))
+        self._queued = set(tips)
+        self._roots: list[bytes] = []  # the trees of the commits read so far
+        self._found: dict[tuple[bytes, bytes], Version | None] = {}
+
+    def _read(self, name: bytes) -> bytes:
+        """An object's content; empty if it is missing or not what its name says."""
+        os.write(self._requests.fileno(), name + b"\n")
+        header = self._answers.readline().split()
+        if header[1:] == [b"missing"]:
+            return b""
+        if len(header) != 3 or int(header[2]) > disk.LARGEST:
+            raise OSError("git could not read the repository's history")
+        data = self._answers.read(int(header[2]) + 1)[:-1]
+        return data if _object_id(header[1], data, name) == name else b""
+
+    def _trees(self) -> Iterator[bytes]:
+        """The tree of each commit, those nearest to a ref first."""
+        yield from list(self._roots)
+        while self._pending and len(self._roots) < _MOST_COMMITS:
+            header = self._read(self._pending.popleft()).partition(b"\n\n")[0]
+            for name in re.findall(rb"^(?:parent|object) ([0-9a-f]+)$", header, re.MULTILINE):
+                if name not in self._queued:
+                    self._queued.add(name)
+                    self._pending.append(name)
+            if root := re.match(rb"tree ([0-9a-f]+)\n", header):
+                self._roots.append(root[1])
+                yield root[1]
+
+    def _child(self, tree: bytes, name: bytes) -> Version | None:
+        if (tree, name) not in self._found:
+            rows = re.findall(rb"([0-7]+) ([^\0]+)\0(.{%d})" % (len(tree) // 2), self._read(tree), re.DOTALL)
+            versions = ((int(mode, 8), raw.hex().encode()) for mode, each, raw in rows if each == name)
+            self._found[tree, name] = next(versions, None)
+        return self._found[tree, name]
+
+    def _versions(self, path: str) -> Iterator[Version | None]:
+        for root in self._trees():
+            version: Version | None = (stat.S_IFDIR, root)
+            for name in os.fsencode(path).split(b"/"):
+                version = self._child(version[1], name) if version and stat.S_ISDIR(version[0]) else None
+            yield version
+
+    def has(self, path: str, entry: Entry | None) -> bool:
+        """Whether a commit has `entry` at the relative `path`. For None: one has it and one does not."""
+        if entry is not None:
+            return any(_is_version(entry, version) for version in self._versions(path))
+        seen = set()
+        for version in self._versions(path):
+            seen.add(version is None)
+            if len(seen) == 2:
+                return True
+        return False

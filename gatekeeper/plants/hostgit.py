@@ -1,0 +1,119 @@
+"""Ask the host's git about a repository without letting it read that repository's config.
+
+Git runs in an empty git folder of our own, which borrows the objects or the index. It finds no hook, no
+fsmonitor, no filter, no promisor remote and no replacement refs there.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from gatekeeper.files import within_any
+from gatekeeper.locate import private_runtime_folder
+from gatekeeper.places import Places
+from gatekeeper.plants import disk, gitconfig, repository
+from gatekeeper.plants.layout import survey
+
+if TYPE_CHECKING:
+    import subprocess
+
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
+_FORMATS = {"objectformat": ("sha1", "sha256"), "refstorage": ("reftable",)}
+
+
+def find_git(search_path: str, writable: list[str]) -> str:
+    for folder in f"{_SYSTEM_PATH}:{search_path}".split(":"):
+        if os.path.isabs(folder) and not within_any(os.path.realpath(folder), writable):
+            path = os.path.realpath(folder + "/git")
+            if os.path.isfile(path) and os.access(path, os.X_OK) and not within_any(path, writable):
+                return path
+    raise FileNotFoundError("git is not installed outside the folders that commands can write")
+
+
+@contextlib.contextmanager
+def stand_in(common: str) -> Iterator[str]:
+    """An empty git folder with the formats and the objects of `common`."""
+    import tempfile
+
+    found = gitconfig.parse_or_nothing(disk.read_text(os.path.realpath(common + "/config")))
+    config = "[core]\nrepositoryformatversion = 1\n[extensions]\n"
+    for name, values in _FORMATS.items():
+        if (value := gitconfig.last_value(found, "extensions." + name)) in values:
+            config += f"{name} = {value}\n"
+    with tempfile.TemporaryDirectory(prefix="git-", dir=private_runtime_folder()) as temporary:
+        folder = os.path.realpath(temporary)
+        os.mkdir(folder + "/refs")
+        os.symlink(common + "/objects", folder + "/objects")
+        for name, text in (("HEAD", "ref: refs/heads/main\n"), ("config", config)):
+            with open(f"{folder}/{name}", "x") as file:
+                file.write(text)
+        yield folder
+
+
+@contextlib.contextmanager
+def running(git: str, folder: str, *args: str, seconds: float) -> Iterator["subprocess.Popen[bytes]"]:
+    """Git at work in the stand-in `folder`. A FIFO among its files would hold it, so it is killed in time."""
+    import subprocess
+    import threading
+
+    environ = {"GIT_DIR": folder, "HOME": folder, "GIT_CONFIG_NOSYSTEM": "1", "PATH": os.devnull}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        [git, *args], cwd=folder, env=environ, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL
+    ) as process:
+        timer = threading.Timer(seconds, process.kill)
+        timer.start()
+        try:
+            yield process
+        finally:
+            timer.cancel()
+            process.kill()
+
+
+def ignored_env_file(places: Places, environ: Mapping[str, str]) -> str | None:
+    """The workspace's `.env`, if git ignores it and does not track it, or cannot say."""
+    path = places.workspace + "/.env"
+    if not os.path.isfile(path):
+        return None
+    layout = survey(places, places.workspace, environ)
+    if layout.worktree is None or layout.git is None or layout.common is None:
+        return None
+    excludes = os.path.join(layout.worktree, layout.excludes)
+    sources = [layout.git + "/index", layout.common + "/info/exclude", excludes]
+    folder = places.workspace
+    while len(folder) >= len(layout.worktree):
+        sources.append(folder + "/.gitignore")
+        folder = folder.rpartition("/")[0]
+    try:
+        git = find_git(environ.get("PATH", ""), [*layout.roots, places.cache])
+        stamps = tuple(map(_stamp, sources))
+        return path if _ignores(git, layout.worktree, layout.git, excludes, path, stamps) else None
+    except OSError:
+        return path
+
+
+def _stamp(path: str) -> tuple[int, ...]:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return ()
+    # Within one tick of the file clock, a second change would leave the same stamp.
+    now = time.time_ns()
+    return found.st_ino, found.st_size, found.st_ctime_ns, now if now - found.st_ctime_ns < 20_000_000 else 0
+
+
+@lru_cache(maxsize=16)
+def _ignores(git: str, worktree: str, own: str, excludes: str, path: str, _stamps: object) -> bool:
+    common = repository.resolved(own, disk.read_text(own + "/commondir")) or own
+    with stand_in(common) as folder:
+        os.symlink(common + "/info", folder + "/info")
+        for name in disk.listing(own):
+            if name == "index" or name.startswith("sharedindex."):
+                os.symlink(f"{own}/{name}", f"{folder}/{name}")
+        options = ["-C", worktree, "--work-tree=.", "-c", f"core.excludesFile={excludes}"]
+        name = os.path.relpath(path, worktree)
+        with running(git, folder, *options, "check-ignore", "-q", "./" + name, seconds=2) as process:
+            return process.wait() != 1

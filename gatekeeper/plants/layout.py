@@ -1,0 +1,257 @@
+"""What one line must leave alone, found before it starts with a few dozen `lstat` calls."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from gatekeeper.files import within, within_any
+from gatekeeper.locate import find_workspace
+from gatekeeper.places import Places
+from gatekeeper.plants import disk, gitconfig, repository, settings
+from gatekeeper.plants.gitconfig import Setting
+
+CONFIG = "git config, which can name programs for git to run"
+HOOKS = "git hooks, which git runs outside the sandbox"
+POINTER = "a file that tells git where to find its config and hooks"
+PROTECTED = "protected by the policy"
+
+_MOST_LINKS = 40  # as in the kernel
+_MOST_INCLUDES = 10  # as in git
+
+
+@dataclass
+class Layout:
+    """All paths are real, but for a last name that is a symlink."""
+
+    roots: list[str]  # where the line may write
+    granted: list[str]
+    worktree: str | None = None
+    git: str | None = None  # the work tree's git folder
+    common: str | None = None  # where its objects and refs are
+    git_folders: list[str] = field(default_factory=list)  # always swept
+    work_folders: list[str] = field(default_factory=list)  # always swept
+    guarded: dict[str, str] = field(default_factory=dict)  # path to what it is
+    read_only: list[str] = field(default_factory=list)  # the guarded paths that a mount can cover
+    configs: list[str] = field(default_factory=list)
+    pinned: list[str] = field(default_factory=list)
+    writable: list[str] = field(default_factory=list)
+    urls: list[str] = field(default_factory=list)  # that the config names
+    templates: list[str] = field(default_factory=list)  # from which `git init` copies the person's hooks
+    excludes: str = ""  # core.excludesFile
+
+    def lifted(self, path: str) -> bool:
+        """Whether a grant names the guarded `path`, or something within it."""
+        return any(within(grant, path) for grant in self.granted)
+
+    def guard_over(self, path: str) -> str | None:
+        """The guarded path that `path` is or lies in."""
+        return next((guarded for guarded in self.guarded if within(path.lower(), guarded.lower())), None)
+
+    def in_git_folder(self, path: str) -> bool:
+        return within_any(path, self.git_folders) or "/.git/" in path.lower() + "/"
+
+
+def survey(
+    places: Places,
+    cwd: str,
+    environ: Mapping[str, str],
+    protect: Sequence[str] = (),
+    granted: Sequence[str] = (),
+    *,
+    roots: Sequence[str] = (),
+) -> Layout:
+    """`roots` widens the search beyond where a sandbox can write."""
+    grants = [spelling for path in granted for spelling in _spellings(path)]
+    layout = Layout([places.workspace, os.path.realpath("/tmp"), *grants, *roots], grants)
+    surveyor = _Surveyor(layout, places, environ)
+    surveyor.repository()
+    folders = [places.workspace]
+    while within(cwd, places.workspace) and cwd != places.workspace:
+        folders.append(cwd)
+        cwd = os.path.dirname(cwd)
+    for folder in folders:
+        for path, what in settings.of_project(folder):
+            surveyor.guard(path, what)
+    for path, what in (*settings.of_user(places, environ), *((path, PROTECTED) for path in protect)):
+        surveyor.guard(path, what)
+    if within_any(cwd, layout.roots):
+        folders.append(cwd)
+    layout.work_folders = list(dict.fromkeys(folders + layout.work_folders))
+    return layout
+
+
+def _spellings(path: str) -> set[str]:
+    folder, name = os.path.split(path)
+    return {os.path.realpath(path), os.path.join(os.path.realpath(folder), name)}
+
+
+@lru_cache(maxsize=64)
+def _parsed(data: bytes | None) -> list[Setting]:
+    return gitconfig.parse_or_nothing(data)
+
+
+class _Surveyor:
+    def __init__(self, layout: Layout, places: Places, environ: Mapping[str, str]) -> None:
+        self.layout = layout
+        self.places = places
+        self.environ = environ
+        self._known: dict[str, tuple[str, tuple[str, ...], bool]] = {"": ("", (), True)}
+
+    def _resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...], bool]:
+        """The real path, the symlinks on the way there, and whether it exists."""
+        if known := self._known.get(path):
+            return known
+        folder, _, name = path.rpartition("/")
+        real, links, present = self._resolve(folder, depth)
+        if name == "..":
+            real = real.rpartition("/")[0]
+        elif name not in ("", "."):
+            above, real = real, f"{real}/{name}"
+            found = disk.status(real) if present else None
+            present = found is not None
+            if found and stat.S_ISLNK(found.st_mode):
+                links, present = (*links, real), False
+                if depth < _MOST_LINKS and (entry := disk.read(real)):
+                    target = os.path.join(above + "/", os.fsdecode(entry.data or b""))
+                    real, further, present = self._resolve(target, depth + 1)
+                    links += further
+        self._known[path] = real, links, present
+        return real, links, present
+
+    def guard(self, path: str, what: str) -> str:
+        """Guard `path` and each symlink that leads to it, wherever the line could write them."""
+        layout = self.layout
+        real, links, present = self._resolve(path)
+        if not real or (layout.granted and (layout.lifted(real) or layout.lifted(path))):
+            return real
+        for each in (*links, real):
+            reachable = within_any(each, layout.roots) or what == PROTECTED
+            if reachable and each not in layout.guarded:
+                layout.guarded[each] = what
+                if each == real and present:
+                    layout.read_only.append(real)
+        return real
+
+    def repository(self) -> None:
+        layout, workspace = self.layout, self.places.workspace
+        worktree = find_workspace(workspace, self.places.home)
+        git = repository.git_folder_of(worktree)
+        if git is None and repository.is_git_folder(workspace):
+            git = workspace
+        elif git is not None:
+            layout.worktree = worktree
+        if git is not None and disk.identity(git):
+            commondir = disk.read_text(git + "/commondir")
+            layout.git, layout.common = git, repository.resolved(git, commondir) or git
+            if git not in (worktree + "/.git", workspace) and worktree == workspace:
+                self._grant_git_folder(git, repository.shared_folder(git, commondir) or git)
+        inherited = [setting for path in self._user_configs() for setting in self._config(path)]
+        templates = (
+            self.environ.get("GIT_TEMPLATE_DIR"),
+            gitconfig.last_value(inherited, "init.templatedir"),
+        )
+        for template in filter(None, templates):
+            if os.path.isabs(path := self._expanded(template)):
+                layout.templates.append(self.guard(path, HOOKS))
+        if layout.git is None or layout.common is None:
+            self._hooks_paths(inherited, [])
+            return
+        if layout.worktree and layout.git != worktree + "/.git":
+            self._gitfile(worktree + "/.git")
+        self._git_folder(layout.common, inherited, layout.git)
+
+    def _grant_git_folder(self, git: str, common: str) -> None:
+        """Only a git folder that names this work tree as its own: anyone can write a `.git` file."""
+        if (
+            common == self.layout.common
+            and repository.worktree_of(git) == self.places.workspace
+            and repository.is_git_folder(common)
+            and not within(common, self.places.workspace)
+            and not within(self.places.home, common)
+        ):
+            self.layout.writable.append(common)
+            self.layout.roots.append(common)
+
+    def _gitfile(self, path: str) -> None:
+        real, links, _ = self._resolve(path)
+        if disk.identity(real) is None:
+            self.guard(path, POINTER)
+        else:
+            self.layout.guarded.update((link, POINTER) for link in links if not self.layout.lifted(link))
+
+    def _user_configs(self) -> list[str]:
+        home = self.places.home
+        xdg = self.environ.get("XDG_CONFIG_HOME") or home + "/.config"
+        self.layout.excludes = xdg + "/git/ignore"
+        named = [self.environ.get(name, "") for name in ("GIT_CONFIG_SYSTEM", "GIT_CONFIG_GLOBAL")]
+        paths = ["/etc/gitconfig", xdg + "/git/config", home + "/.gitconfig", *named]
+        return [path for path in paths if os.path.isabs(path) and path != os.devnull]
+
+    def _expanded(self, path: str) -> str:
+        if path == "~" or path.startswith("~/"):
+            return self.places.home + path[1:]
+        return os.path.expanduser(path)  # another user's home
+
+    def _config(self, path: str, depth: int = 0) -> list[Setting]:
+        """Guard a config file and all that it includes, under any condition, and return their settings."""
+        real = self.guard(path, CONFIG)
+        if real in self.layout.guarded:
+            self.layout.configs.append(real)
+        found = []
+        for setting in _parsed(disk.read_text(real)) if self._resolve(path)[2] else ():
+            found.append(setting)
+            section, name = setting.key.partition(".")[0], setting.key.rpartition(".")[2]
+            if section in ("include", "includeif") and name == "path" and setting.value:
+                included = os.path.join(os.path.dirname(path), self._expanded(setting.value))
+                if depth < _MOST_INCLUDES and self._resolve(included)[0] not in self.layout.configs:
+                    found += self._config(included, depth + 1)
+        return found
+
+    def _git_folder(self, common: str, inherited: list[Setting], own: str | None = None) -> None:
+        """Guard a repository with its worktrees and submodules. `own` is the workspace's git folder."""
+        layout = self.layout
+        found = inherited + self._config(common + "/config") + self._config(common + "/config.worktree")
+        self._hooks(common + "/hooks")
+        self.guard(common + "/commondir", POINTER)
+        linked = repository.subfolders(common + "/worktrees")
+        if own not in (None, common):
+            found += self._config(f"{own}/config.worktree")
+            self.guard(f"{own}/commondir", POINTER)
+            self.guard(f"{own}/gitdir", POINTER)
+        # Other worktrees, and the gitfiles of submodules, get no mounts, so git can remove and move them.
+        folders = list(dict.fromkeys([common, own or common, *linked]))
+        worktrees = [repository.worktree_of(folder) for folder in folders if own is None or folder in linked]
+        if own is not None:
+            worktrees.append(layout.worktree)
+            layout.urls = [
+                setting.value for setting in found if setting.key.endswith("url") and setting.value
+            ]
+            if excludes := gitconfig.last_value(found, "core.excludesfile"):
+                layout.excludes = self._expanded(excludes)
+        reachable = [path for path in worktrees if path and within_any(path, layout.roots)]
+        layout.work_folders += reachable
+        here = layout.worktree if own else worktrees[0]
+        self._hooks_paths(found, [here or common])
+        if within_any(common, layout.roots):
+            layout.git_folders += folders
+            layout.pinned += dict.fromkeys([common, own or common])
+            for submodule in (each for folder in folders for each in repository.submodule_folders(folder)):
+                self._git_folder(submodule, inherited)
+
+    def _hooks_paths(self, found: Iterable[Setting], bases: list[str]) -> None:
+        for setting in found:
+            if setting.key == "core.hookspath" and setting.value and setting.value != os.devnull:
+                path = self._expanded(setting.value)
+                for base in ["/"] if os.path.isabs(path) else bases:
+                    self._hooks(os.path.normpath(os.path.join(base, path)))
+
+    def _hooks(self, path: str) -> None:
+        real = self.guard(path, HOOKS)
+        if not self._resolve(path)[2] or self.layout.lifted(real) or self.layout.lifted(path):
+            return
+        for name in disk.listing(real):
+            # A hook that is a symlink into the work tree is changed by writing there.
+            if "." not in name and disk.is_link(f"{real}/{name}"):
+                self.guard(f"{real}/{name}", HOOKS)

@@ -1,0 +1,103 @@
+"""How git recognises a repository, and which of its files can make git run something."""
+
+import os
+from collections.abc import Container
+
+from gatekeeper.plants import disk, gitconfig
+from gatekeeper.plants.disk import Entry
+
+CONFIGS = ("config", "config.worktree")
+TODO = "rebase-merge/git-rebase-todo"
+STRATEGY = "rebase-merge/strategy"
+PICK_OPTIONS = "sequencer/opts"
+# `remotes` and `branches` hold remotes in the form that came before config.
+LISTED = ("hooks", "remotes", "branches")
+SUBFOLDERS = (*LISTED, "rebase-merge", "sequencer")
+# Creating one of these can turn a folder into a git folder.
+MARKERS = ("HEAD", "objects", "refs", "commondir", "worktrees")
+
+Snapshot = dict[str, Entry]  # by path below the git folder
+
+
+def is_git_folder(folder: str) -> bool:
+    """Whether git may take config and hooks from `folder`, under whatever name.
+
+    Looser than git's own test, which content or a symlink's target could be changed to pass later. A linked
+    worktree has its own HEAD, so the folder that it shares needs none.
+    """
+    if disk.exists(folder + "/HEAD"):
+        if disk.exists(folder + "/commondir"):
+            return True
+    elif not disk.exists(folder + "/worktrees"):
+        return False
+    return disk.exists(folder + "/objects") and disk.exists(folder + "/refs")
+
+
+def snapshot(folder: str, skip: Container[str] = ()) -> Snapshot:
+    """The files of a git folder that can make git run something, but for the paths in `skip`."""
+    names = [*CONFIGS, "commondir"]
+    for subfolder in SUBFOLDERS:
+        path = f"{folder}/{subfolder}"
+        if path in skip or not disk.exists(path):
+            continue
+        if disk.is_link(path):
+            names.append(subfolder)
+        elif subfolder in LISTED:
+            names += (f"{subfolder}/{name}" for name in disk.listing(path) if not name.endswith(".sample"))
+        else:
+            names += (name for name in (TODO, STRATEGY, PICK_OPTIONS) if name.startswith(subfolder))
+    entries = ((name, disk.read(f"{folder}/{name}")) for name in names if f"{folder}/{name}" not in skip)
+    return {name: entry for name, entry in entries if entry and not entry.is_folder}
+
+
+def resolved(base: str, data: bytes | None) -> str | None:
+    """The real path that the content of a `commondir` or `gitdir` file names."""
+    if not data or b"\0" in data:
+        return None
+    return os.path.realpath(os.path.join(base, os.fsdecode(data.rstrip(b"\r\n"))))
+
+
+def gitfile_target(path: str, data: bytes | None) -> str | None:
+    if data is None or not data.startswith(b"gitdir: "):
+        return None
+    return resolved(os.path.dirname(path), data.removeprefix(b"gitdir: "))
+
+
+def git_folder_of(worktree: str) -> str | None:
+    """Where `.git` in `worktree` leads."""
+    path = os.path.realpath(worktree + "/.git") if disk.is_link(worktree + "/.git") else worktree + "/.git"
+    return path if disk.identity(path) else gitfile_target(worktree + "/.git", disk.read_text(path))
+
+
+def shared_folder(folder: str, commondir: bytes | None) -> str | None:
+    """The git folder that `commondir` names, if `folder` is one of its `worktrees`, as git makes them."""
+    common = resolved(folder, commondir)
+    return common if common and os.path.dirname(folder) == common + "/worktrees" else None
+
+
+def worktree_of(folder: str) -> str | None:
+    """The work tree that the git folder of a linked worktree or a submodule calls its own."""
+    if gitfile := resolved(folder, disk.read_text(folder + "/gitdir")):
+        return os.path.dirname(gitfile)
+    for name in reversed(CONFIGS):
+        settings = gitconfig.parse_or_nothing(disk.read_text(f"{folder}/{name}"))
+        if worktree := gitconfig.last_value(settings, "core.worktree"):
+            return os.path.realpath(os.path.join(folder, worktree))
+    return None
+
+
+def submodule_folders(folder: str) -> list[str]:
+    """The git folders directly under `modules`. A submodule's name may hold slashes."""
+    found, pending = [], [folder + "/modules"] if disk.identity(folder + "/modules") else []
+    while pending:
+        at = pending.pop()
+        if is_git_folder(at):
+            found.append(at)
+        else:
+            pending += subfolders(at)
+    return found
+
+
+def subfolders(folder: str) -> list[str]:
+    names = disk.listing(folder) if disk.exists(folder) else {}
+    return [f"{folder}/{name}" for name, is_folder in names.items() if is_folder]
