@@ -1,6 +1,7 @@
 """One spelling for each host, and what kind of place an address is. Pure."""
 
 import ipaddress
+import unicodedata
 from enum import IntEnum
 from ipaddress import IPv4Address, IPv6Address
 
@@ -85,7 +86,8 @@ def normalise_host(text: str) -> str:
 
 
 def _punycode(text: str) -> str:
-    if _AMBIGUOUS.isdisjoint(text):
+    # Python's IDNA knows Unicode 3.2. Newer clients turn some later characters into plain ASCII.
+    if _AMBIGUOUS.isdisjoint(text) and all(unicodedata.ucd_3_2_0.category(char) != "Cn" for char in text):
         try:
             return text.encode("idna").decode("ascii")
         except UnicodeError:
@@ -133,7 +135,7 @@ def aliases(address: Address) -> list[Address]:
     number, packed = int(address), address.packed
     carried = [address.sixtofour, *(address.teredo or ())]
     # Compatible, mapped, translated, NAT64 and ISATAP addresses all end in it.
-    prefixes = (0, 0xFFFF, 0xFFFF0000, 0x64FF9B << 72)
+    prefixes = (0, 0xFFFF, 0xFFFF0000, 0x64FF9B << 64)
     if (number > 1 and number >> 32 in prefixes) or packed[8:12] in (b"\0\0\x5e\xfe", b"\2\0\x5e\xfe"):
         carried.append(IPv4Address(packed[12:]))
     if number >> 80 == 0x64FF9B0001:  # local NAT64 has four layouts, which skip byte 8 (RFC 6052, 2.2)

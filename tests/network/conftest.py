@@ -1,0 +1,74 @@
+import contextlib
+import shutil
+import socket
+
+import pytest
+
+from gatekeeper.network.gateway import Access, Gateway
+from gatekeeper.sandbox.loopback import Loopback
+from tests.network.servers import PATIENCE, Client, Server, Site
+
+
+class Network:
+    """A gateway on a real private namespace. Its resolver knows only `names`."""
+
+    def __init__(self, loopback, cleanup):
+        self.loopback, self.cleanup = loopback, cleanup
+        self.names = {"site.test": ["127.0.0.1"], "other.test": ["127.0.0.1"]}
+        self.lookups = []
+        self.gateway = Gateway(loopback.socket, self.resolve)
+        cleanup.callback(self.gateway.close)
+
+    def resolve(self, name):
+        self.lookups.append(name)
+        if name not in self.names:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return self.names[name]
+
+    def admit(self, hosts=("private:site.test",), deny=(), publish=(), environ=None, ask=None):
+        blocks = []
+        holder = self.gateway.admit(Access(hosts, deny, publish, environ or {}, blocks.append, ask))
+        return Client(self, holder, blocks)
+
+    def connect(self, port, address="127.0.0.1"):
+        """Connect from inside."""
+        sock = self.loopback.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        self.cleanup.enter_context(sock)
+        sock.settimeout(PATIENCE)
+        sock.connect((address, port))
+        return sock
+
+    def serve_inside(self, handle, port=0, address="127.0.0.1"):
+        sock = self.loopback.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+        sock.bind((address, port))
+        sock.listen()
+        return self.cleanup.enter_context(contextlib.closing(Server(handle, sock)))
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def started(cleanup):
+    """Stops the server that it is given when the test ends."""
+    return lambda server: cleanup.enter_context(contextlib.closing(server))
+
+
+@pytest.fixture
+def loopback(started):
+    return started(Loopback(shutil.which("bwrap"), shutil.which("bash")))
+
+
+@pytest.fixture
+def network(loopback, cleanup, monkeypatch):
+    # These clients outlive their pass, as no command does, so each would use up the whole grace.
+    monkeypatch.setattr("gatekeeper.network.relay.GRACE_SECONDS", 0.1)
+    return Network(loopback, cleanup)
+
+
+@pytest.fixture
+def site(started):
+    return started(Site())

@@ -1,0 +1,190 @@
+"""Servers on the loopback, and raw clients of the proxy."""
+
+import base64
+import contextlib
+import hashlib
+import http.server
+import select
+import socket
+import threading
+from urllib.parse import urlsplit
+
+PATIENCE = 20
+
+
+class Server:
+    """Runs `handle(connection)` in a thread for each connection."""
+
+    def __init__(self, handle, listener=None):
+        self.listener = listener or socket.create_server(("127.0.0.1", 0))
+        self.port = self.listener.getsockname()[1]
+        self.connections = 0
+        self._handle = handle
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def _run(self):
+        with contextlib.suppress(OSError):
+            while True:
+                connection, _ = self.listener.accept()
+                self.connections += 1
+                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+
+    def _serve(self, connection):
+        with connection, contextlib.suppress(OSError):
+            self._handle(connection)
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self._thread.join()
+        self.listener.close()
+
+
+def read_all(sock):
+    return b"".join(iter(lambda: sock.recv(1 << 20), b""))
+
+
+def read_head(sock):
+    head = b""
+    while not head.endswith(b"\r\n\r\n") and (byte := sock.recv(1)):
+        head += byte
+    return head
+
+
+def read_exactly(sock, size):
+    data = b""
+    while len(data) < size and (more := sock.recv(size - len(data))):
+        data += more
+    return data
+
+
+def echo(connection):
+    while data := connection.recv(1 << 16):
+        connection.sendall(data)
+
+
+def digest_at_end(connection):
+    """Answers only once the client has closed its sending half."""
+    connection.sendall(hashlib.sha256(read_all(connection)).digest())
+
+
+def join(one, other):
+    peers = {one: other, other: one}
+    while peers:
+        for source in select.select(list(peers), [], [])[0]:
+            if data := source.recv(1 << 16):
+                peers[source].sendall(data)
+            else:
+                peers.pop(source).shutdown(socket.SHUT_WR)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+class Site(Server):
+    """An HTTP server of `pages`: path to body, or to (content type, body)."""
+
+    def __init__(self, pages=None, tls=None):
+        self.pages = pages or {"/": b"hello"}
+        self.requests = []
+        site = self
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+
+            def do_GET(self):
+                site.requests.append((self.path, dict(self.headers)))
+                page = site.pages.get(self.path.partition("?")[0])
+                kind, body = page if isinstance(page, tuple) else ("text/plain", page or b"")
+                self.send_response(404 if page is None else 200)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                if self.command != "HEAD":
+                    self.wfile.write(body)
+
+            do_HEAD = do_GET
+
+            def log_message(self, *arguments):
+                pass
+
+        def handle(connection):
+            with tls.wrap_socket(connection, server_side=True) if tls else connection as sock:
+                Handler(sock, ("127.0.0.1", 0), None)
+
+        super().__init__(handle)
+
+
+class UpstreamProxy(Server):
+    """The user's own HTTP proxy. It takes every name to one port of the loopback."""
+
+    def __init__(self, port, credentials=None):
+        self.heads = []
+
+        def handle(connection):
+            head = read_head(connection)
+            self.heads.append(head)
+            if credentials and base64.b64encode(credentials) not in head:
+                connection.sendall(
+                    b"HTTP/1.1 407 No\r\nProxy-Authenticate: Basic\r\nContent-Length: 0\r\n\r\n"
+                )
+                return
+            with socket.create_connection(("127.0.0.1", port)) as server:
+                method, target, rest = head.split(b" ", 2)
+                if method == b"CONNECT":
+                    connection.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+                else:
+                    server.sendall(b" ".join([method, b"/" + target.split(b"/", 3)[3], rest]))
+                join(connection, server)
+
+        super().__init__(handle)
+
+
+class Client:
+    """What a program in the sandbox has: the private network, and the environment of its pass."""
+
+    def __init__(self, network, holder, blocks):
+        self.network, self.holder, self.blocks = network, holder, blocks
+        proxy = urlsplit(holder.environment["http_proxy"])
+        self.user, self.secret, self.proxy_port = proxy.username, proxy.password, proxy.port
+        self.authorization = b"Basic " + base64.b64encode(f"{self.user}:{self.secret}".encode())
+
+    def open(self):
+        return self.network.connect(self.proxy_port)
+
+    def head(self, line, *headers):
+        lines = [line.encode(), b"Proxy-Authorization: " + self.authorization, *headers]
+        if not any(header.startswith(b"Host:") for header in headers):
+            lines.append(b"Host: ignored.test")
+        return b"\r\n".join([*lines, b"", b""])
+
+    def send(self, data):
+        with self.open() as sock:
+            sock.sendall(data)
+            return read_all(sock)
+
+    def get(self, url, *headers):
+        return self.send(self.head(f"GET {url} HTTP/1.1", b"Connection: close", *headers))
+
+    def connect(self, host, port):
+        """The socket, and whether the tunnel stands."""
+        sock = self.open()
+        sock.sendall(self.head(f"CONNECT {host}:{port} HTTP/1.1"))
+        return sock, read_head(sock).startswith(b"HTTP/1.1 200")
+
+    def socks(self, host, port):
+        sock = self.open()
+        user, secret = self.user.encode(), self.secret.encode()
+        sock.sendall(b"\x05\x02\x00\x02")
+        assert read_exactly(sock, 2) == b"\x05\x02"
+        sock.sendall(b"\x01%c%s%c%s" % (len(user), user, len(secret), secret))
+        if read_exactly(sock, 2) != b"\x01\x00":
+            return sock, False
+        sock.sendall(b"\x05\x01\x00\x03%c%s%s" % (len(host), host.encode(), port.to_bytes(2)))
+        return sock, read_exactly(sock, 10)[:2] == b"\x05\x00"
+
+
+def status(answer):
+    return int(answer.split(b" ", 2)[1])

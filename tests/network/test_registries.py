@@ -1,0 +1,187 @@
+"""Registries come from the user's own settings, or from the manager's report, and from nowhere else."""
+
+import os
+import shutil
+import sys
+from urllib.parse import urlsplit
+
+import pytest
+
+from gatekeeper.errors import PolicyError
+from gatekeeper.network.hosts import address_refusal, normalise_pattern
+from gatekeeper.network.registries import registry_grant
+
+OWN = "private:own.test:443"
+
+
+class User:
+    def __init__(self, root):
+        self.home, self.workspace, self.bin = root / "home", root / "work", root / "home/bin"
+        self.bin.mkdir(parents=True)
+        self.workspace.mkdir()
+        self.writable = [str(self.workspace), "/tmp"]
+
+    def write(self, path, text):
+        path = self.home / path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def program(self, folder, name, script):
+        self.write(folder / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
+
+    def grant(self, name, **environ):
+        return registry_grant([name], {"PATH": str(self.bin), **environ}, str(self.home), self.writable)
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path.resolve())
+
+
+def own_hosts(grant):
+    """Without what this machine's system-wide settings add."""
+    return [host for host in grant.hosts if ".test" in host or "localhost" in host]
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "text", "environment"),
+    [
+        (
+            "pip",
+            ".config/pip/pip.conf",
+            "\ufeff[global]\r\nindex_url = https://me:hunter2@own.test/simple?t=hunter2\r\ncert = /ca.pem\r\n",
+            {"PIP_INDEX_URL": "https://own.test/simple", "PIP_CERT": "/ca.pem"},
+        ),
+        (
+            "pip",
+            ".pip/pip.conf",
+            "[install]\nextra-index-url =\n  https://me:hun@ter2@own.test/a\n  https://own.test/b\n",
+            {"PIP_EXTRA_INDEX_URL": "https://own.test/a https://own.test/b"},
+        ),
+        ("uv", ".config/uv/uv.toml", '[[index]]\nurl = "https://own.test/"\ndefault = true\n', {}),
+        (
+            "npm",
+            ".npmrc",
+            '; registry=https://old.test\nregistry = "https://own.test/"\n//own.test/:_authToken=hunter2\n',
+            {"npm_config_registry": "https://own.test/"},
+        ),
+        (
+            "pnpm",
+            ".npmrc",
+            "@team:registry=https://${WHERE}/${NPM_TOKEN}/\n",
+            {"npm_config_@team:registry": "https://own.test/${NPM_TOKEN}/"},
+        ),
+        ("yarn", ".yarnrc", 'registry "https://own.test"\n', {"npm_config_registry": "https://own.test"}),
+        (
+            "yarn",
+            ".yarnrc.yml",
+            'npmRegistryServer: "https://own.test"\nnpmAuthToken: hunter2\n',
+            {"YARN_NPM_REGISTRY_SERVER": "https://own.test"},
+        ),
+        (
+            "cargo",
+            ".cargo/config.toml",
+            '[source.crates-io]\nreplace-with = "m"\n[source.m]\nregistry = "sparse+https://own.test/"\n',
+            {},
+        ),
+        (
+            "go",
+            ".config/go/env",
+            "GOPROXY=https://me:hunter2@own.test|own.test/b,direct\nGOSUMDB=off\n",
+            {"GOPROXY": "https://own.test|own.test/b,direct", "GOSUMDB": "off"},
+        ),
+    ],
+)
+def test_the_users_file_names_the_registry_and_keeps_its_credentials(user, name, path, text, environment):
+    user.write(path, text)
+    grant = user.grant(name, WHERE="own.test", NPM_TOKEN="hunter2")
+    assert own_hosts(grant) == [OWN]
+    assert environment.items() <= grant.environment.items()
+    assert "ter2" not in repr(grant)
+
+
+def test_the_environment_outranks_files(user):
+    user.write(".npmrc", "registry=https://old.test/\n")
+    grant = user.grant("npm", NPM_CONFIG_REGISTRY="http://me:hunter2@localhost:4873/")
+    assert own_hosts(grant) == ["localhost:4873"]
+    assert grant.environment["npm_config_registry"] == "http://localhost:4873/"
+
+
+def test_a_private_registry_is_granted_for_its_name_and_port_alone(user):
+    hosts = user.grant("pip", PIP_INDEX_URL="https://own.test/").hosts
+    assert address_refusal("own.test", 443, ["10.0.0.1"], hosts, []) is None
+    assert address_refusal("own.test", 22, ["10.0.0.1"], hosts, []) is not None
+    assert address_refusal("other.test", 443, ["10.0.0.1"], hosts, []) is not None
+
+
+def test_a_file_that_a_command_can_write_has_no_say(user):
+    text = "registry=https://own.test/\n"
+    planted = user.write(user.workspace / ".npmrc", text)
+    assert own_hosts(user.grant("npm")) == []
+    assert own_hosts(user.grant("npm", NPM_CONFIG_USERCONFIG=str(planted))) == []
+    assert own_hosts(user.grant("npm", NPM_CONFIG_USERCONFIG=".npmrc")) == []
+    (user.workspace / "link").symlink_to(user.write("kept", text))
+    assert own_hosts(user.grant("npm", NPM_CONFIG_USERCONFIG=str(user.workspace / "link"))) == []
+    (user.home / ".npmrc").symlink_to(planted)
+    assert own_hosts(user.grant("npm")) == []
+    user.writable = []
+    assert own_hosts(user.grant("npm")) == [OWN]
+
+
+@pytest.mark.parametrize(
+    "text", ["[broken", "no section\n", "[global]\nindex-url = https://*/\n", "\0\udcff"]
+)
+def test_a_broken_file_grants_nothing(user, text):
+    for path in (".pip/pip.conf", ".config/uv/uv.toml"):
+        user.write(path, "").write_bytes(os.fsencode(text))
+    os.mkfifo(user.home / ".npmrc")
+    assert [host for name in ("pip", "uv", "npm") for host in own_hosts(user.grant(name))] == []
+    assert "*" not in "".join(user.grant("pip").hosts)
+
+
+def test_the_default_is_asked_once_in_a_neutral_place_until_the_program_changes(user):
+    log = user.home / "log"
+    report = f'echo "$PWD $PATH $NODE_OPTIONS" >> {log}; echo https://%s.test/'
+    user.program(user.workspace, "npm", report % "planted")
+    user.program(user.bin, "npm", report % "default")
+    environ = {"PATH": f".::{user.workspace}:{user.bin}", "NODE_OPTIONS": "--require=./x"}
+    assert user.grant("npm", **environ).hosts == user.grant("npm", **environ).hosts == ("default.test:443",)
+    assert log.read_text() == f"/ {user.bin} \n"
+    user.program(user.bin, "npm", report % "new")
+    assert user.grant("npm", **environ).hosts == ("new.test:443",)
+    assert user.grant("npm", npm_config_registry="https://own.test", **environ).hosts == (OWN,)
+
+
+def test_no_program_runs_that_a_command_could_have_changed(user):
+    user.program(user.workspace, "npm", "echo https://planted.test/")
+    (user.bin / "npm").symlink_to(user.workspace / "npm")
+    assert user.grant("npm").hosts == ()
+    user.writable = []
+    assert user.grant("npm").hosts == ("planted.test:443",)
+    user.writable = [str(user.home / ".volta/tools")]
+    assert user.grant("npm").hosts == ()
+
+
+def test_a_manager_that_hangs_grants_nothing(user, monkeypatch):
+    monkeypatch.setattr("gatekeeper.network.probes.TIMEOUT_SECONDS", 0.1)
+    user.program(user.bin, "npm", f"echo https://default.test/; {shutil.which('sleep')} 600")
+    assert user.grant("npm").hosts == ()
+
+
+def test_an_unknown_manager_is_an_error(user):
+    with pytest.raises(PolicyError, match="Choose from: pip, uv"):
+        user.grant("pipp")
+
+
+@pytest.mark.parametrize("name", ["pip", "uv", "npm", "pnpm", "yarn", "cargo", "go"])
+def test_each_real_manager_reports_its_default(user, name):
+    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
+    if name != "pip" and not shutil.which(name, path=path):
+        pytest.skip(f"{name} is not installed")
+    rustup = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")
+    user.writable = [str(user.workspace)]
+    hosts = user.grant(name, PATH=path, RUSTUP_HOME=rustup).hosts
+    assert hosts and all(normalise_pattern(host) == host for host in hosts)
+    assert all(urlsplit("//" + host.removeprefix("private:")).port for host in hosts)
+    assert os.listdir(user.home) == ["bin"], "asking leaves nothing behind"
