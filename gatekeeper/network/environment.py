@@ -32,6 +32,8 @@ def proxy_environment(
         **dict.fromkeys(_PROXY_VARIABLES, f"http://{name}:{secret}@127.0.0.1:{port}"),
         "no_proxy": direct,
         "NO_PROXY": direct,
+        # Git would hand the secret to the user's credential helper, to be stored.
+        "GIT_CONFIG_PARAMETERS": f"'credential.http://127.0.0.1:{port}.helper='",
         "NODE_USE_ENV_PROXY": "1",
         "NODE_OPTIONS": f'--require "{quoted}"',
     }

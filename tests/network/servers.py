@@ -86,7 +86,7 @@ def free_port():
 class Site(Server):
     """An HTTP server of `pages`: path to body, or to (content type, body)."""
 
-    def __init__(self, pages=None, tls=None):
+    def __init__(self, pages=None, tls=None, address="127.0.0.1"):
         self.pages = pages or {"/": b"hello"}
         self.requests = []
         site = self
@@ -112,9 +112,9 @@ class Site(Server):
 
         def handle(connection):
             with tls.wrap_socket(connection, server_side=True) if tls else connection as sock:
-                Handler(sock, ("127.0.0.1", 0), None)
+                Handler(sock, (address, 0), None)
 
-        super().__init__(handle)
+        super().__init__(handle, socket.create_server((address, 0)))
 
 
 class UpstreamProxy(Server):

@@ -50,7 +50,7 @@ def own_hosts(grant):
         (
             "pip",
             ".config/pip/pip.conf",
-            "\ufeff[global]\r\nindex_url = https://me:hunter2@own.test/simple?t=hunter2\r\ncert = /ca.pem\r\n",
+            "\ufeff[global]\r\nindex_url = https://me:hunter2@own.test/simple?hunter2\r\ncert = /ca.pem\r\n",
             {"PIP_INDEX_URL": "https://own.test/simple", "PIP_CERT": "/ca.pem"},
         ),
         (

@@ -1,0 +1,157 @@
+"""Real tools, given only a pass's environment, reach a named host over TLS from the private network."""
+
+import hashlib
+import shlex
+import ssl
+import subprocess
+import sys
+
+import pytest
+
+from gatekeeper.network import tunnel
+from gatekeeper.network.registries import registry_grant
+from tests.network import packages
+from tests.network.servers import Server, Site, digest_at_end, echo
+
+TRUST = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO")
+TUNNEL = f"{shlex.quote(sys.executable)} -IS {shlex.quote(tunnel.__file__)}"
+FETCH = "node -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)'"
+
+
+@pytest.fixture(scope="module")
+def certificates(tmp_path_factory):
+    packages.require("openssl")
+    folder = tmp_path_factory.mktemp("tls")
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2"
+    line = (
+        f"{new} -subj /CN=ca -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign && "
+        f"{new} -subj /CN=site.test -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key "
+        "-addext subjectAltName=DNS:site.test -addext basicConstraints=CA:false"
+    )
+    subprocess.run(line, shell=True, cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture
+def secure(certificates, started):
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificates / "site.pem", certificates / "site.key")
+    site = started(Site(tls=tls))
+    site.url = f"https://site.test:{site.port}"
+    site.pages = packages.registry_pages(site.url)
+    return site
+
+
+@pytest.fixture
+def run(loopback, certificates, tmp_path):
+    (tmp_path / "work").mkdir()
+    trust = dict.fromkeys((*TRUST, "NODE_EXTRA_CA_CERTS", "npm_config_cafile"), str(certificates / "ca.pem"))
+    base = {"PATH": packages.PATH, "HOME": str(tmp_path), "RUSTUP_HOME": packages.RUSTUP_HOME, **trust}
+    return lambda client, line, stdin="": subprocess.run(
+        ["bash", "-c", line],
+        cwd=tmp_path / "work",
+        env={**base, **client.holder.environment, "PIP_CONSTRAINT": "/dev/null"},
+        preexec_fn=loopback.join,
+        input=stdin,
+        capture_output=True,
+        encoding="latin-1",
+        timeout=60,
+    )
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "curl -fsS",
+        'curl -fsS -x "socks5h${http_proxy#http}"',
+        "curl -fsS --proxy-anyauth",
+        "wget -qO- --ca-certificate $SSL_CERT_FILE",
+        "python3 -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())'",
+        FETCH,
+    ],
+    ids=["curl", "socks", "challenge", "wget", "urllib", "fetch"],
+)
+def test_a_client_reaches_a_granted_host_and_no_other(network, run, secure, site, line):
+    packages.require(line.split()[0])
+    client = network.admit()
+    for url in (secure.url, f"http://site.test:{site.port}"):
+        done = run(client, f"{line} {url}/")
+        assert (done.stdout.strip(), done.stderr) == ("hello", "")
+    assert run(client, f"{line} https://other.test/").returncode != 0
+    assert [block.fix for block in client.blocks] == ["--allow-host other.test"]
+
+
+@pytest.mark.parametrize("line", ["curl -fsS", FETCH], ids=["curl", "fetch"])
+def test_a_private_server_needs_no_grant(network, run, line):
+    packages.require(line.split()[0])
+    server = network.serve_inside(
+        lambda connection: (connection.recv(9999), connection.sendall(b"HTTP/1.0 200 OK\r\n\r\ninside"))
+    )
+    assert run(network.admit([]), f"{line} http://localhost:{server.port}/").stdout.strip() == "inside"
+
+
+def test_fetch_still_checks_the_certificate(network, run, secure):
+    packages.require("node")
+    done = run(network.admit(["private:other.test"]), f"{FETCH} https://other.test:{secure.port}/")
+    assert "ERR_TLS_CERT_ALTNAME_INVALID" in done.stderr and secure.requests == []
+
+
+def test_git_clones_and_offers_no_helper_the_secret(network, run, secure, tmp_path):
+    secure.pages |= packages.repository_pages(tmp_path / "origin")
+    packages.write_files(tmp_path, {".gitconfig": "[credential]\nhelper = store\n"})
+    done = run(network.admit(), f"git clone -q {secure.url}/repo got && git -C got log --format=%s")
+    assert (done.stdout, done.stderr) == ("first\n", "")
+    assert not (tmp_path / ".git-credentials").exists()
+
+
+@pytest.mark.parametrize("name", packages.INSTALLS)
+def test_a_package_manager_installs_with_its_registry_grant(network, run, secure, tmp_path, name):
+    packages.require(name)
+    packages.write_files(tmp_path, packages.user_settings(secure.url))
+    packages.write_files(tmp_path / "work", packages.PROJECT_FILES)
+    grant = registry_grant([name], {}, str(tmp_path), [str(tmp_path / "work")])
+    if name in ("npm", "pnpm", "yarn"):
+        (tmp_path / ".npmrc").unlink()  # a sandbox hides it
+    client = network.admit(grant.hosts)
+    carried = {name: value for name, value in grant.environment.items() if "site.test" in value}
+    client.holder.environment |= carried
+    done = run(client, packages.INSTALLS[name])
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert any(path.startswith("/files/") for path, _ in secure.requests)
+
+
+def test_the_tunnel_relays_stdio(network, run, started):
+    data = "abc" * 500_000
+    done = run(network.admit(), f"{TUNNEL} site.test {started(Server(digest_at_end)).port}", data)
+    expected = hashlib.sha256(data.encode()).digest()
+    assert (done.returncode, done.stdout.encode("latin-1")) == (0, expected)
+    assert run(network.admit([]), f"{TUNNEL} localhost {network.serve_inside(echo).port}", "x").stdout == "x"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{TUNNEL} other.test 22", "--allow-host other.test:22"),
+        (f"{TUNNEL} other.test ssh", "usage"),
+        (f"{TUNNEL} $'a\\r\\nb' 22", "not a host name"),
+        (f"https_proxy= {TUNNEL} site.test 22", "names no proxy"),
+    ],
+    ids=["refused", "port", "host", "proxy"],
+)
+def test_the_tunnel_says_why_it_fails(network, run, line, message):
+    done = run(network.admit(), line)
+    assert done.returncode != 0 and done.stderr.startswith("gatekeeper: ") and message in done.stderr
+
+
+def test_ssh_and_its_server_greet_each_other_through_the_tunnel(network, run, started):
+    packages.require("ssh")
+    heard = []
+
+    def greet(connection):
+        connection.sendall(b"SSH-2.0-mock\r\n")
+        heard.append(connection.recv(8))
+
+    port = started(Server(greet)).port
+    proxy_command = shlex.quote(f"ProxyCommand={TUNNEL} %h %p")
+    done = run(network.admit(), f"ssh -v -F none -o {proxy_command} -p {port} site.test")
+    assert "remote software version mock" in done.stderr and heard == [b"SSH-2.0-"]
