@@ -1,11 +1,10 @@
 """Bash text to simple commands. Pure and thread-safe; `prepare` is the one effect."""
 
 import re
-from contextlib import suppress
 
 from gatekeeper.shell.draft import Draft
 from gatekeeper.shell.escapes import prompt_edits
-from gatekeeper.shell.expansions import Context
+from gatekeeper.shell.expansions import PROCESS, Context
 from gatekeeper.shell.model import Assignment, Command, ParseError, Part, Redirection, Script, Word
 from gatekeeper.shell.source import MAX_DEPTH, MAX_LENGTH, Reading, Source
 from gatekeeper.shell.tables import prepare
@@ -41,6 +40,10 @@ def parse(text: str, *, interactive: bool = False) -> Script:
     reading = Reading(text)
     try:
         return flatten(Lexer(Source(text), reading, interactive=interactive).commands(), reading)
+    except ParseError as error:
+        if interactive and text[error.offset :] in ("\\", "") and text.endswith(("\\", "\\\n")):
+            error.incomplete = True  # what is missing may be on the next line
+        raise
     except RecursionError:
         raise _out_of_stack() from None
 
@@ -81,11 +84,13 @@ def late_commands(text: str) -> Script:
     draft = Draft([])
     try:
         for source in sources:
+            if "$\\\n" in source.text:
+                raise ParseError("bash reads a line continuation after `$` in more than one way; remove it")
             Lexer(source, reading).double_quotes(draft, Context.HEREDOC, to_end=True)
         if array := _ARRAY.match(text):
             lexer = Lexer(line, reading)
             lexer.pos = array.end()
-            with suppress(ParseError):  # then it is no array, as in `(a;b)`
+            if PROCESS.search(text):  # all else that an array runs was found above
                 lexer.array(draft)
         return flatten(Group([*draft.substitutions]), reading)
     except RecursionError:

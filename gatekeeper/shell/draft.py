@@ -4,12 +4,15 @@ import re
 from bisect import bisect_right
 from functools import partial
 
-from gatekeeper.shell.model import Part, Word
+from gatekeeper.shell.model import ParseError, Part, Word
 from gatekeeper.shell.source import Source
 from gatekeeper.shell.tree import Group
 
 _BRACE_MARK = re.compile(r"[{,}]")
 _SEQUENCE = re.compile(r"\{(?:[-+]?[0-9]+\.\.[-+]?[0-9]+|[A-Za-z]\.\.[A-Za-z])(?:\.\.[-+]?[0-9]+)?\}")
+# `{$,}` yields a `$`, and `{Z..a}` a backslash and a backtick, which bash then reads with what follows.
+_YIELDS_SYNTAX = re.compile(r"\$[,}]|\{(?:[A-Z]\.\.[a-z]|[a-z]\.\.[A-Z])")
+_ONE_GROUP = re.compile(r"[^{}\0]*\{[^{}\0]*\}")
 
 
 class Draft:
@@ -64,6 +67,9 @@ class Draft:
         texts = [part.text for part in self._parts if part.kind == "text"]
         value = "".join(texts) if len(texts) == len(self._parts) else None
         bare = "".join(self._bare)
+        braces = "{" in bare and _has_braces(bare)
+        if braces and _YIELDS_SYNTAX.search(bare) and not _ONE_GROUP.fullmatch(bare):
+            raise ParseError("these braces could spell a substitution; write the words out", start)
         return Word(
             line[start:end],
             start,
@@ -71,7 +77,7 @@ class Draft:
             tuple(self._parts),
             value,
             self.extglob or _has_wildcard(bare),
-            "{" in bare and _has_braces(bare),
+            braces,
             (),
             self.array,
             None if value is None else partial(_locate, source, self._spans),
@@ -95,11 +101,13 @@ def _has_wildcard(bare: str) -> bool:
 def _has_braces(bare: str) -> bool:
     """Say whether some `{` is followed, at its own level, by a comma and then a `}`."""
     commas: list[bool] = []  # for each open brace
+    opened = False
     closed = False  # bash passes over a `}` that comes before any comma, as in `{a},b}`
     late_comma = False
     for mark in _BRACE_MARK.findall(bare, 2 if bare.startswith("{}") else 0):
         if mark == "{":
             commas.append(False)
+            opened = True
         elif mark == ",":
             if commas:
                 commas[-1] = True
@@ -108,5 +116,5 @@ def _has_braces(bare: str) -> bool:
         elif commas.pop() if commas else late_comma:
             return True
         else:
-            closed = closed or "{" in bare
+            closed = opened
     return _SEQUENCE.search(bare) is not None

@@ -35,7 +35,7 @@ _ANSI_C = re.compile(r"[^'\\]*(?:\\.[^'\\]*)*'", re.DOTALL)
 _BACKTICKS = re.compile(r"[^`\\]*(?:\\.[^`\\]*)*`", re.DOTALL)
 _BACKTICK_ESCAPE = re.compile(r'\\([$`\\"\n])')
 _SPLIT_OPENER = re.compile(r'\$["\\\n]+[({\[]')
-_ACTIVE = re.compile(r"""[$`\\'"}]|[<>(]""")
+_ACTIVE = re.compile(r"""[$`\\'"}<>(]""")
 _IDENTIFIER = re.compile(r"(?<![\w#])[A-Za-z_]\w*", re.ASCII)
 _ASSIGNED = re.compile(
     r"(?:\+\+|--)\s*([A-Za-z_]\w*)|\b([A-Za-z_]\w*)\s*(?:\[|\+\+|--|(?:[-+*/%&|^]|<<|>>)?=(?!=))", re.ASCII
@@ -215,6 +215,8 @@ class ExpansionReader(ABC):
             self.evaluate(expression)
             self.pos = end + 1
             return True
+        if "<<" in expression.text and "\n" in expression.text:
+            raise self.error("bash loses a heredoc after `((`; put a space between the brackets", start)
         self._not_arithmetic[before] = -1
         self._reread(before, checkpoint)
         del draft.substitutions[found:]
@@ -229,10 +231,12 @@ class ExpansionReader(ABC):
         *,
         quotes_hold: bool = False,
         processes: bool = False,
+        pattern: bool = False,
     ) -> Word:
         """Read up to and past `closer`, and return what stood before it.
 
         Single quotes always hide the closer, but only where `quotes_hold` do they stop substitutions.
+        `processes` says that `<(...)` runs here, and `pattern` that the text is that of a plain `${x#...}`.
         """
         text, start, opener = self.text, self.pos, _OPENER[closer]
         draft = Draft(outer.substitutions)
@@ -245,7 +249,9 @@ class ExpansionReader(ABC):
             if char == "$":
                 after = self.past_joins(pos + 1)
                 if text.startswith("'", after):
-                    self._operand_ansi_c(draft, after, context, quotes_hold)
+                    self._operand_ansi_c(draft, after, pattern=pattern)
+                elif text.startswith('"', after) and not _SPLIT_OPENER.match(text, after - 1):
+                    self.pos = after
                 else:
                     self.dollar(draft, context)
                     if opener and text.startswith(("{", "["), after):
@@ -340,6 +346,7 @@ class ExpansionReader(ABC):
             self.evaluate(self.enclosed(draft, "}", start))
         elif not operator.endswith("}"):
             bare = context is Context.BARE
+            simple = name not in (None, "#", "?", "-") and not prefix and subscript is None
             default = operator.endswith(("-", "=", "+"))
             self.enclosed(
                 draft,
@@ -348,6 +355,7 @@ class ExpansionReader(ABC):
                 context if bare else Context.OPERAND,
                 quotes_hold=bool(operator) and (bare or operator in "#%/^,~"),
                 processes=bare or not default or context is Context.OPERAND,
+                pattern=simple and operator in ("#", "%", "/", "^", ","),
             )
         if name is not None and operator.endswith("="):
             self.reading.assigned.append(name)
@@ -363,6 +371,8 @@ class ExpansionReader(ABC):
     def _weak_quotes(self, draft: Draft) -> None:
         start = self.pos
         self.single_quotes(Draft([]))
+        if "\\\n" in self.text[start : self.pos]:
+            raise self.ambiguous("a line continuation between these quotes", start)
         inner = Draft(draft.substitutions)
         reader = self.reader(self.source.excerpt(start + 1, self.pos - 1))
         reader.double_quotes(inner, Context.OPERAND, to_end=True)
@@ -376,17 +386,15 @@ class ExpansionReader(ABC):
         for piece, index in ansi_c_pieces(self.text, quote + 1, self.pos - 1):
             draft.text(piece, True, index)
 
-    def _operand_ansi_c(self, draft: Draft, quote: int, context: Context, quotes_hold: bool) -> None:
+    def _operand_ansi_c(self, draft: Draft, quote: int, *, pattern: bool) -> None:
         """Read `$'...'` in an operand, where bash may decode it and then expand the result."""
         self._ansi_c(draft, quote)
-        if context is Context.BARE and quotes_hold:
-            return
         written = self.text[quote + 1 : self.pos - 1]
         decoded = "".join(piece for piece, _ in ansi_c_pieces(written, 0, len(written)))
-        if quotes_hold:
+        if pattern:
             # In a heredoc these are plain single quotes, which `\'` would close.
             unsafe = "\\'" in written and self.source.parent is not None
         else:
-            unsafe = _ACTIVE.search(decoded) is not None or "$" in written or "`" in written
+            unsafe = not decoded or _ACTIVE.search(decoded) is not None or "$" in written or "`" in written
         if unsafe:
             raise self.ambiguous("this `$'...'`", quote)

@@ -8,9 +8,9 @@ from gatekeeper.shell.source import Source
 class Body(NamedTuple):
     source: Source
     start: int
-    end: int
     resume: int  # where the commands go on
-    terminated: bool
+    terminated: bool = True
+    mid_line: bool = False
 
 
 def find_body(
@@ -26,23 +26,23 @@ def find_body(
         line = whole.lstrip("\t") if strip_tabs else whole
         after = min(pieces[-1][1] + 1, len(text))
         if delimiter in (line, whole):
-            return Body(source.excerpt(start, pos, edits), start, pos, after, True)
+            return Body(source.excerpt(start, pos, edits), start, after)
         tabs = len(whole) - len(line)
         # Inside a substitution bash also stops at `EOF)`, and reads the rest of that line as commands.
         if bracketed and line.startswith(delimiter) and ")" in line[len(delimiter) :]:
             resume = _advance(pieces, tabs + len(delimiter))
-            return Body(source.excerpt(start, pos, edits), start, pos, resume, True)
+            return Body(source.excerpt(start, pos, edits), start, resume, mid_line=True)
         kept = _advance(pieces, tabs) if tabs else pos
         if tabs:
             edits.append((pos, kept, ""))
         edits += [(last, last + 2, "") for _, last in pieces[:-1] if last >= kept]
         pos = after
-    return Body(source.excerpt(start, pos, edits), start, pos, pos, False)
+    return Body(source.excerpt(start, pos, edits), start, pos, terminated=False)
 
 
 def _logical_line(text: str, pos: int, *, joins: bool) -> list[tuple[int, int]]:
     """Return the ranges that make one line once its continuations are dropped."""
-    pieces = []
+    pieces: list[tuple[int, int]] = []
     while (end := text.find("\n", pos)) >= 0:
         if not joins or (end - pos - len(text[pos:end].rstrip("\\"))) % 2 == 0:
             return [*pieces, (pos, end)]

@@ -15,6 +15,7 @@ from gatekeeper.shell.tree import BACKGROUND, CONDITIONAL, REPEATS, SUBSHELL, Gr
 
 # bashlex's name for the token (or END), the commands in it, and its offset in the line.
 Token = tuple[str, Node | None, int]
+_Reduction = Callable[[list[str], list[Any]], Any]
 
 _OPENERS = frozenset({"IF", "CASE", "WHILE", "UNTIL", "FOR", "LEFT_CURLY", "LEFT_PAREN"})
 _LOOP = REPEATS | CONDITIONAL
@@ -43,7 +44,8 @@ def read_list(tokens: Iterator[Token], reading: Reading, *, bracketed: bool) -> 
             name, symbols = productions[-step]
             base = len(values) - len(symbols)
             if len(symbols) != 1:
-                values[base:] = [_REDUCTIONS.get(name, _gather)(symbols, values[base:]) if symbols else None]
+                reduce: _Reduction = _REDUCTIONS.get(name, _gather)
+                values[base:] = [reduce(symbols, values[base:])]
                 while opened and opened[-1] >= base:
                     opened.pop()
                     reading.depth -= 1
@@ -112,7 +114,7 @@ def _last(symbols: list[str], values: list[Any]) -> Any:
     return values[-1]
 
 
-def _flagged(flags: int, after: int = 0) -> Callable[[list[str], list[Any]], Group]:
+def _flagged(flags: int, after: int = 0) -> _Reduction:
     """Return a reduction that gives `flags` to all but the first `after` symbols."""
 
     def reduce(symbols: list[str], values: list[Any]) -> Group:
@@ -122,18 +124,18 @@ def _flagged(flags: int, after: int = 0) -> Callable[[list[str], list[Any]], Gro
     return reduce
 
 
-def _for(symbols: list[str], values: list[Any]) -> Group:
+def _for(symbols: list[str], values: list[Any]) -> Any:
     # The words after `in` are expanded once; the expressions of `for ((;;))` on every turn.
     return _flagged(_LOOP, len(values) - 2)(symbols, values)
 
 
-def _coproc(symbols: list[str], values: list[Any]) -> Group:
+def _coproc(symbols: list[str], values: list[Any]) -> Any:
     if symbols[-1] == "redirection_list":
         values[-2:] = [_redirected(symbols, values[-2:])]
     return _flagged(BACKGROUND | SUBSHELL, len(values) - 1)(symbols, values)
 
 
-_REDUCTIONS: dict[str, Callable[[list[str], list[Any]], Any]] = {
+_REDUCTIONS: dict[str, _Reduction] = {
     "list0": _list,
     "list1": _list,
     "compound_list": _last,

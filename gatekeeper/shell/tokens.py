@@ -46,6 +46,7 @@ _GAP = r"(?:[ \t]|\\\n)*"
 _EMPTY_BRACKETS = re.compile(rf"{_GAP}\({_GAP}\)")
 _DOUBLE_BRACKET = re.compile(_any_of("(("))
 _COPROC_BODY = re.compile(rf"\(|(?:{_any_of('{ if case for select while until [[')}){WORD_END}")
+_SUBSCRIPTED = re.compile(rf"{NAME}{JOIN}\[")
 _DESCRIPTOR = re.compile(rf"0*[0-9]{{1,10}}|\{{({NAME})(\[.+\])?\}}", re.DOTALL)
 _TEST_OPERATOR = re.compile(rf"{_any_of('&& || ( )')}|[<>](?!{JOIN}\()")
 _UNARY_TEST = re.compile(r"-[a-hknoprstuvwxzGLNORS]")
@@ -74,6 +75,7 @@ class Lexer(WordReader):
             error.incomplete = error.incomplete and self.source.parent is None
             raise
         if self._level.heredocs:
+            self.reading.spend(len(self.text) - self.pos)
             # Versions of bash differ on which of the following lines would be its body.
             if "\n" in self.text[self.pos :].rstrip("\n") or self.interactive:
                 raise self.error("a heredoc must end inside its `$(...)`; move the `)` below it", self.pos)
@@ -148,7 +150,7 @@ class Lexer(WordReader):
 
     def _end(self, last: str) -> Iterator[Token]:
         self.pos = len(self.text)
-        if self.interactive and self.text.endswith("\\\n") and last not in ("", "NEWLINE"):
+        if self.interactive and self.text.endswith("\\\n") and last != "NEWLINE":
             raise self.error("the line ends with a backslash", self.pos - 2, incomplete=True)
         self._read_heredocs()
         if last == "BANG":
@@ -295,6 +297,8 @@ class Lexer(WordReader):
             else:
                 if words:
                     word: Word | Assignment = self.word(substitutions, arrays=arrays)
+                elif self._level.bracketed and not command.assignments and self._shielded(command):
+                    raise self.ambiguous("a reserved word after a redirection", start)
                 else:
                     word = self.assignment_or_word(substitutions, leading=leading)
                 if isinstance(word, Assignment):
@@ -304,14 +308,25 @@ class Lexer(WordReader):
                     leading = not command.assignments
                 else:
                     arrays = arrays or (not words and word.value in _TAKES_ARRAYS)
+                    if arrays and _SUBSCRIPTED.match(word.text):
+                        self.evaluate(word)
                     words.append(word)
             end = self.pos
             self.skip_blanks()
             if coproc and len(words) == 1 and _COPROC_BODY.match(text, self.pos):
                 break
+            if coproc and _SUBSCRIPTED.match(text, self.pos):
+                raise self.ambiguous("a subscript after `coproc NAME`", self.pos)
             coproc = False
         command.end = self.source.offset(end)
         return command
+
+    def _shielded(self, command: Simple) -> bool:
+        """Say whether only a redirection keeps the next word from being reserved.
+
+        Bash 5.2 runs `$(>f time x)` by printing it with the redirection last, and parsing that.
+        """
+        return bool(command.redirects and _RESERVED.match(self.text, self.pos))
 
     def _is_descriptor(self, word: Word) -> bool:
         match = _DESCRIPTOR.fullmatch(joined(word.text))
@@ -344,6 +359,8 @@ class Lexer(WordReader):
         if operator in ("<<", "<<-"):
             if any(part.kind not in ("text", "tilde") and not part.plain for part in target.parts):
                 raise self.ambiguous("a substitution in a heredoc's delimiter", start)
+            if any("\x01" in part.text or "\x7f" in part.text for part in target.parts):
+                raise self.ambiguous("a control character in a heredoc's delimiter", start)
             self._level.heredocs.append(redirect)
         elif operator == ">&" and not (target.value or "").rstrip("-").isdigit() and target.value != "-":
             self.reading.evaluated.append(target)  # bash expands a file name after `>&` twice
@@ -370,6 +387,8 @@ class Lexer(WordReader):
             )
             if self.interactive and not body.terminated:
                 raise self.error(f"no line {delimiter!r} ends the heredoc", body.start, incomplete=True)
+            if body.mid_line and redirect is not heredocs[-1]:
+                raise self.error("a heredoc must end inside its `$(...)`; move the `)` below it", body.resume)
             draft = Draft(redirect.substitutions)
             if quoted:
                 draft.text(body.source.text, True, 0)

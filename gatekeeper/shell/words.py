@@ -17,7 +17,7 @@ _TILDE = re.compile(rf"~(?:{JOIN}[\w.+@-])*(?:(?={JOIN}[/:])|{WORD_END})")
 _BLANKS = re.compile(r"(?:[ \t]+|\\\n)*(?:#[^\n]*)?")
 _ASSIGNED_NAME = re.compile(rf"({NAME}){JOIN}(?=\[|=|\+{JOIN}=)")
 _EQUALS = re.compile(rf"{JOIN}(\+{JOIN})?=")
-_LOOKS_ASSIGNED = re.compile(rf"{NAME}(?:\[[^\]\s]*\])?{JOIN}(?:\+{JOIN})?=")
+_LOOKS_ASSIGNED = re.compile(rf"{NAME}(?:\[[^\]\s;&|()<>]*\])?{JOIN}(?:\+{JOIN})?=")
 _ARRAY_TARGET = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=", re.ASCII | re.DOTALL)
 _WORD_END = re.compile(WORD_END)
 
@@ -122,10 +122,18 @@ class WordReader(ExpansionReader):
     def _subscript(self, draft: Draft) -> Word:
         self.pos += 1
         subscript = self.enclosed(draft, "]", self.pos - 1, processes=True)
+        if any(part.kind == "process" for part in subscript.parts):
+            raise self.ambiguous("`<(` in a subscript", self.pos - 1)
         draft.text("[", False)
         draft.extend(subscript)
         draft.text("]", False)
         return subscript
+
+    def _require_countable(self, start: int) -> None:
+        """Inside a pattern's brackets, bash finds the end of a substitution without parsing it."""
+        self.require_balance(start, "(", ")")
+        if "\n" in self.text[start : self.pos]:
+            raise self.ambiguous("a substitution of several lines in a pattern", start)
 
     def _characters(self, draft: Draft, start: int, *, assigned: bool = False, regex: bool = False) -> None:
         """Read to the end of the word that began at `start`."""
@@ -159,7 +167,7 @@ class WordReader(ExpansionReader):
             elif char == "$":
                 self.dollar(draft, Context.BARE, quotes=True)
                 if depth and text[self.pos - 1] in ")]}":
-                    self.require_balance(pos, "(", ")")
+                    self._require_countable(pos)
             elif char == "`":
                 self.backticks(draft, Context.BARE)
             elif (
@@ -172,7 +180,7 @@ class WordReader(ExpansionReader):
             elif PROCESS.match(text, pos):
                 self.process(draft)
                 if depth:
-                    self.require_balance(pos, "(", ")")
+                    self._require_countable(pos)
             else:
                 if char == "(" and (depth or regex or last in ("?", "*", "+", "@", "!")):
                     depth += 1
