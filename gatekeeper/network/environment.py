@@ -1,8 +1,11 @@
 """What tools need in their environment to find the proxy. Pure."""
 
 import os
+from collections.abc import Sequence
 
-# Gives `fetch` a proxy in the releases of Node that have none of their own.
+from gatekeeper.network.hosts import grants_all_of_localhost
+
+# Gives `fetch` the proxy where Node does not do so itself.
 NODE_PRELOAD = os.path.join(os.path.dirname(os.path.realpath(__file__)), "fetch.cjs")
 
 # No "[::1]": httpx cannot start with that entry. The proxy takes such requests back inside.
@@ -23,10 +26,9 @@ _PROXY_VARIABLES = (
 
 
 def proxy_environment(
-    name: str, secret: str, port: int, proxy_loopback: bool, node_preload: str
+    name: str, secret: str, port: int, hosts: Sequence[str], node_preload: str
 ) -> dict[str, str]:
-    """With `proxy_loopback`, requests for `localhost` go to the proxy too."""
-    direct = "" if proxy_loopback else _PRIVATE_LOOPBACK
+    direct = "" if grants_all_of_localhost(hosts) else _PRIVATE_LOOPBACK
     quoted = node_preload.replace("\\", "\\\\").replace('"', '\\"')
     return {
         **dict.fromkeys(_PROXY_VARIABLES, f"http://{name}:{secret}@127.0.0.1:{port}"),
@@ -34,6 +36,7 @@ def proxy_environment(
         "NO_PROXY": direct,
         # Git would hand the secret to the user's credential helper, to be stored.
         "GIT_CONFIG_PARAMETERS": f"'credential.http://127.0.0.1:{port}.helper='",
-        "NODE_USE_ENV_PROXY": "1",
+        # It covers `https.get` too, but slows every start of Node, so only where a network is expected.
+        **({"NODE_USE_ENV_PROXY": "1"} if hosts else {}),
         "NODE_OPTIONS": f'--require "{quoted}"',
     }

@@ -4,7 +4,7 @@
 const DISPATCHER = Symbol.for("undici.globalDispatcher.1");
 const [major, minor] = process.versions.node.split(".").map(Number);
 
-if (major >= 24 || (major === 22 && minor >= 21)) {
+if (process.env.NODE_USE_ENV_PROXY === "1" && (major >= 24 || (major === 22 && minor >= 21))) {
   silenceExperimentalWarning();
 } else if (typeof globalThis.fetch === "function") {
   const plainFetch = globalThis.fetch;
@@ -28,6 +28,7 @@ function silenceExperimentalWarning() {
 
 function installDispatcher() {
   if (globalThis[DISPATCHER] && globalThis[DISPATCHER].constructor.name !== "Agent") return; // the program's own
+  if (require("http").setGlobalProxyFromEnv) return require("http").setGlobalProxyFromEnv();
   new Response(); // loads Node's copy of undici, whose Agent has no public name
   if (globalThis[DISPATCHER]) globalThis[DISPATCHER] = new globalThis[DISPATCHER].constructor({ connect });
 }

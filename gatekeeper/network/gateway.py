@@ -10,7 +10,7 @@ from gatekeeper.errors import GatekeeperError, SandboxUnavailable
 from gatekeeper.network import dial
 from gatekeeper.network.dial import LOOPBACK, MakeSocket, Resolver, host_socket
 from gatekeeper.network.environment import NODE_PRELOAD, proxy_environment
-from gatekeeper.network.hosts import grants_all_of_localhost, loopback_ports
+from gatekeeper.network.hosts import loopback_ports
 from gatekeeper.network.listeners import Acceptor, Listener, connection_limit, listen
 from gatekeeper.network.passes import Access, Pass
 from gatekeeper.network.relay import Session, Stream, relay
@@ -65,9 +65,8 @@ class Gateway:
         held: list[_Bridge] = []
         # One command cannot take every connection from the others.
         holder = Pass(access, self._limit * 3 // 4, lambda closed: self._dismiss(closed, held))
-        proxy_loopback = grants_all_of_localhost(access.hosts)
         holder.environment = proxy_environment(
-            holder.name, holder.secret, self.port, proxy_loopback, self._node_preload
+            holder.name, holder.secret, self.port, access.hosts, self._node_preload
         )
         try:
             for bridge in bridges:

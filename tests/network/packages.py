@@ -26,7 +26,7 @@ INSTALLS = {
     "uv": "uv pip install --python python3 --target got demo",
     "npm": "npm install --no-audit --no-update-notifier --fetch-retries 0",
     "pnpm": "pnpm install --config.update-notifier=false",
-    "yarn": "yarn install --non-interactive",
+    "yarn": "yarn install",
     "cargo": "cargo fetch",
     "go": "go mod download demo.test/demo@v1.0.0",
 }

@@ -90,6 +90,13 @@ def test_a_private_server_needs_no_grant(network, run, line):
     assert run(network.admit([]), f"{line} http://localhost:{server.port}/").stdout.strip() == "inside"
 
 
+def test_fetch_finds_the_proxy_where_no_host_is_granted(network, run, site):
+    packages.require("node")
+    done = run(network.admit([], ask=lambda host, port: True), f"{FETCH} http://site.test:{site.port}/")
+    assert done.returncode != 0 and "Warning" not in done.stderr
+    assert network.lookups == ["site.test"]
+
+
 def test_fetch_still_checks_the_certificate(network, run, secure):
     packages.require("node")
     done = run(network.admit(["private:other.test"]), f"{FETCH} https://other.test:{secure.port}/")
