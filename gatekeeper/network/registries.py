@@ -48,7 +48,7 @@ def registry_grant(
         for default in manager["defaults"]:
             subject = default.get("variable", "main")
             if subject not in answered and (reported := user.ask(default, [path for path, _ in files])):
-                answered.add(subject)
+                answered |= {subject, "main"}
                 hosts += endpoints(reported, bare_hosts=True)
     return RegistryGrant(tuple(dict.fromkeys(hosts)), environment)
 

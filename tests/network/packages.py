@@ -94,6 +94,7 @@ def user_settings(url):
         ".config/pip/pip.conf": f"[global]\nindex-url = {url}/pip\n",
         ".config/uv/uv.toml": f'[[index]]\nurl = "{url}/pip"\ndefault = true\n',
         ".npmrc": f"registry={url}/npm/\n",
+        ".yarnrc.yml": f"npmRegistryServer: {url}/npm\n",
         ".cargo/config.toml": f'[source]\ncrates-io.replace-with="m"\nm.registry="sparse+{url}/cargo/"\n',
         ".config/go/env": f"GOPROXY={url}/files\nGOSUMDB=off\n",
     }

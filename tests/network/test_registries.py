@@ -153,6 +153,12 @@ def test_the_default_is_asked_once_in_a_neutral_place_until_the_program_changes(
     assert user.grant("npm", npm_config_registry="https://own.test", **environ).hosts == (OWN,)
 
 
+def test_a_registry_in_npmrc_does_not_replace_the_default_of_a_newer_yarn(user):
+    user.write(".npmrc", "registry=https://own.test/\n")
+    user.program(user.bin, "yarn", '[ "$3" = npmRegistryServer ] && echo https://default.test')
+    assert user.grant("yarn").hosts == (OWN, "default.test:443")
+
+
 def test_no_program_runs_that_a_command_could_have_changed(user):
     user.program(user.workspace, "npm", "echo https://planted.test/")
     (user.bin / "npm").symlink_to(user.workspace / "npm")

@@ -117,8 +117,8 @@ def test_a_package_manager_installs_with_its_registry_grant(network, run, secure
     packages.write_files(tmp_path, packages.user_settings(secure.url))
     packages.write_files(tmp_path / "work", packages.PROJECT_FILES)
     grant = registry_grant([name], {}, str(tmp_path), [str(tmp_path / "work")])
-    if name in ("npm", "pnpm", "yarn"):
-        (tmp_path / ".npmrc").unlink()  # a sandbox hides it
+    for hidden in (".npmrc", ".yarnrc.yml"):
+        (tmp_path / hidden).unlink()
     client = network.admit(grant.hosts)
     carried = {name: value for name, value in grant.environment.items() if "site.test" in value}
     client.holder.environment |= carried
