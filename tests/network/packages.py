@@ -68,7 +68,7 @@ def registry_pages(url):
     manifest = {"name": "demo", "version": "1.0.0"}
     tarball = _tar({"package/package.json": json.dumps(manifest)})
     dist = {"tarball": f"{url}/files/demo.tgz", "shasum": hashlib.sha1(tarball).hexdigest()}
-    versions = {"1.0.0": {**manifest, "dist": dist}}
+    releases = {"versions": {"1.0.0": {**manifest, "dist": dist}}, "time": {"1.0.0": "2020-01-01T00:00:00Z"}}
     cargo_toml = '[package]\nname = "demo"\nversion = "1.0.0"\n'
     crate = _tar({"demo-1.0.0/Cargo.toml": cargo_toml, "demo-1.0.0/src/lib.rs": ""})
     entry = {"name": "demo", "vers": "1.0.0", "deps": [], "features": {}}
@@ -77,7 +77,7 @@ def registry_pages(url):
         "/": b"hello",
         "/pip/demo/": ("text/html", b'<!DOCTYPE html><a href="/files/demo-1.0-py3-none-any.whl">demo</a>'),
         "/files/demo-1.0-py3-none-any.whl": _zip(wheel),
-        "/npm/demo": _json({"name": "demo", "dist-tags": {"latest": "1.0.0"}, "versions": versions}),
+        "/npm/demo": _json({"name": "demo", "dist-tags": {"latest": "1.0.0"}, **releases}),
         "/files/demo.tgz": tarball,
         "/cargo/config.json": _json({"dl": f"{url}/files"}),
         "/cargo/de/mo/demo": _json({**entry, "cksum": hashlib.sha256(crate).hexdigest()}),
