@@ -2,12 +2,16 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 from gatekeeper.blocks import Block
 
 Verdict = Literal["allow", "ask", "deny"]
+STRICTNESS: dict[Verdict, int] = {"allow": 0, "ask": 1, "deny": 2}
+
+# Lowest first. "session" holds approvals that last until a REPL quits, "agent" an agent's own rules.
+LAYERS = ("packs", "user", "project", "saved", "flags", "session", "managed", "agent")
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,10 @@ class Profile:
     remote: Literal["fetch", "push"] | None = None  # git's transport, not git, may reach the remote
     venv: bool = False  # the grant also reaches this program inside a Python virtual environment
 
+    def to_json(self) -> dict[str, Any]:
+        values = ((key.name, getattr(self, key.name)) for key in fields(self))
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values}
+
 
 @dataclass(frozen=True)
 class Context:
@@ -94,9 +102,19 @@ class Segment:
     repeats: bool = False  # may run many times: in a loop or a function, or under `xargs` or `find`
     background: bool = False
     block: Block | None = None  # set unless allowed
+    _judged: object = field(default=None, repr=False, compare=False)  # for `confirms` and `suggest_rule`
 
     def to_json(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return {
+            "argv": list(self.argv),
+            "text": self.text,
+            "decision": self.decision,
+            "rule": self.rule,
+            "source": self.source,
+            "reason": self.reason,
+            "sandbox": self.sandbox.to_json(),
+            "fix": self.block.fix if self.block else None,
+        }
 
 
 @dataclass(frozen=True)
@@ -111,4 +129,9 @@ class Decision:
     notes: tuple[str, ...] = ()  # for `check`: an untrusted project file, a grant that cannot apply
 
     def to_json(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return {
+            "decision": self.decision,
+            "parsed": self.parsed,
+            "segments": [segment.to_json() for segment in self.segments],
+            "notes": list(self.notes),
+        }

@@ -1,0 +1,134 @@
+"""A line and a policy to a decision. Pure."""
+
+import shlex
+from typing import NamedTuple
+
+from gatekeeper.blocks import Block, Kind, grant_fix
+from gatekeeper.files import within_any
+from gatekeeper.policy.calls import Call, TooMuch
+from gatekeeper.policy.grants import Grants, Plan
+from gatekeeper.policy.loading import Policy
+from gatekeeper.policy.model import STRICTNESS, Context, Decision, Profile, Segment
+from gatekeeper.policy.reads import Reads
+from gatekeeper.policy.verdicts import Judge, Ruling, exact_pattern
+from gatekeeper.policy.walk import Walk
+from gatekeeper.shell.model import ParseError
+
+_SPLIT_IT = "Split the line into smaller commands, or put the text in a file."
+
+
+class Judged(NamedTuple):
+    """What a segment remembers of how it was decided."""
+
+    call: Call
+    ruling: Ruling
+    outer: Ruling | None
+    plan: Plan
+    context: Context
+
+
+def decide(line: str, policy: Policy, context: Context) -> Decision:
+    """Judge every command of `line`. No text makes it raise."""
+    try:
+        decision = _decide(line, policy, context)
+    except (ParseError, TooMuch, RecursionError) as error:
+        decision = _unread(line, error, policy, context)
+    if policy.refusal is None:
+        return decision
+    reason, fix = policy.refusal
+    refusal = _whole_line(line, Ruling("deny", reason, "flags", fix=fix), "rule", decision.base)
+    segments = (refusal, *decision.segments)
+    return Decision("deny", decision.parsed, segments, decision.base, decision.variables, decision.notes)
+
+
+def _decide(line: str, policy: Policy, context: Context) -> Decision:
+    if "\0" in line:
+        raise ParseError("it holds a NUL byte", line.index("\0"))
+    walk = Walk(line, context)
+    judge = Judge(policy, context)
+    grants = Grants(policy, judge.matcher)
+    rulings: dict[Call | None, Ruling] = {}
+    judged = []
+    for call in walk.calls:
+        entries = judge.candidates(call)
+        outer = rulings.get(call.parent)
+        rulings[call] = judge.ruling(call, entries, outer)
+        judged.append(Judged(call, rulings[call], outer, grants.plan(call, entries), context))
+    reads = Reads(context)
+    sandboxes: dict[Call | None, Profile] = {}
+    segments = []
+    for each in judged:
+        call = each.call
+        sandboxes[call] = sandboxes[call.behind] if call.behind else grants.sandbox(call, each.plan)
+        segments.append(_segment(each, sandboxes[call], grants.base, reads, policy))
+    grants.note_base()
+    verdict = max((segment.decision for segment in segments), key=STRICTNESS.__getitem__, default="allow")
+    notes = tuple(dict.fromkeys((*policy.notes, *grants.notes)))
+    return Decision(verdict, True, tuple(segments), grants.base, walk.variables, notes)
+
+
+def _segment(judged: Judged, sandbox: Profile, base: Profile, reads: Reads, policy: Policy) -> Segment:
+    call, ruling = judged.call, judged.ruling
+    kind: Kind = "rule"
+    target = (ruling.entry.pattern.text if ruling.entry else call.name) or call.text
+    if ruling.verdict != "deny":
+        by_shell = reads.by_shell(call, sandbox if call.behind else base)
+        hidden = by_shell or reads.by_program(call, sandbox)
+        if hidden:
+            kind, target = "read", hidden
+            fix = _read_fix(hidden, None if by_shell else call, sandbox, policy)
+            ruling = Ruling("deny", f"it reads {hidden}, which the sandbox hides", fix=fix)
+    return Segment(
+        call.argv,
+        call.text,
+        ruling.verdict,
+        ruling.entry.pattern.text if ruling.entry else None,
+        ruling.source,
+        ruling.reason,
+        sandbox,
+        call.start,
+        call.end,
+        anchor=call.place if sandbox is not base and call.behind is None else None,
+        repeats=call.repeats,
+        background=call.background,
+        block=None
+        if ruling.verdict == "allow"
+        else Block(kind, target, call.text, ruling.reason, ruling.fix),
+        _judged=judged._replace(ruling=ruling) if kind == "read" else judged,
+    )
+
+
+def _read_fix(path: str, call: Call | None, sandbox: Profile, policy: Policy) -> str:
+    if not policy.base.overrides:
+        return f"Do without it, or have it added to `read` in {policy.setting('overrides').source}."
+    by_rule = [hidden for hidden in sandbox.hide if hidden not in policy.base.hide]
+    if not within_any(path, by_rule):
+        return grant_fix("read", path)
+    pattern = exact_pattern(call) if call and call.place is not None and not call.behind else None
+    if pattern is None:
+        return "Do without it, or have it taken out of the rule that hides it."
+    return f"--for {shlex.quote(pattern)} {grant_fix('read', path)}"
+
+
+def _unread(line: str, error: Exception, policy: Policy, context: Context) -> Decision:
+    grants = Grants(policy, Judge(policy, context).matcher)
+    grants.tighten_for_anything()
+    kind: Kind = "rule"
+    if not isinstance(error, ParseError) or error.limit:
+        cause = "the line nests too deeply" if isinstance(error, RecursionError) else str(error)
+        kind, ruling = "limit", Ruling("deny", cause, fix=_SPLIT_IT)
+    elif policy.unmatched == "deny":
+        ruling = Ruling("deny", f"the line cannot be parsed: {error}", fix="Mend its syntax.")
+    else:
+        ruling = Ruling("ask", f"the line cannot be parsed: {error}")
+    segment = _whole_line(line, ruling, kind, grants.base)
+    return Decision(ruling.verdict, False, (segment,), grants.base, notes=(*policy.notes, *grants.notes))
+
+
+def _whole_line(line: str, ruling: Ruling, kind: Kind, base: Profile) -> Segment:
+    block = Block(
+        kind, "the flags" if ruling.source == "flags" else "the line", line, ruling.reason, ruling.fix
+    )
+    return Segment(
+        (), line, ruling.verdict, None, ruling.source, ruling.reason, base, 0, len(line), block=block
+    )

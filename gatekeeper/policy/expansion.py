@@ -1,0 +1,167 @@
+"""What a word may expand to, as far as the line itself shows."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice, product
+from typing import NamedTuple
+
+from gatekeeper.policy.braces import SHIELD, UNSHIELD, expand_braces
+from gatekeeper.policy.state import ANYTHING, FOLDER, MAX_VALUES, State, Values, union
+from gatekeeper.policy.wildcards import UNKNOWN
+from gatekeeper.shell.model import Part, Word
+
+_BREAK = "\x02"  # white space in an unquoted expansion, where bash ends a word
+_GLOB = re.compile(r"[*?\[]")
+_DEFAULTED = re.compile(r"\$\{\w+(?:(:?[-=?])([^$`'\"\\]*)|%/)\}")
+_MKTEMP = re.compile(r"mktemp(?: +-[dqut]+| +--directory)*(?: +(/tmp/)?[\w-][\w.-]*)?")
+_NUMBERS = ("$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "UID", "EUID")
+
+
+class Arg(NamedTuple):
+    """One argument of a command."""
+
+    text: str  # its value, with UNKNOWN where that is not known or may be several things
+    values: Values  # each thing that it may be
+    literal: bool = True  # its text is what the line spells out, `~` aside
+    glob: bool = False
+    splits: bool = False  # may become any number of words
+    word: Word | None = None
+
+
+ANY_WORDS = Arg(UNKNOWN, ANYTHING, literal=False, splits=True)
+
+
+def literal_args(argv: Sequence[str]) -> list[Arg]:
+    return [Arg(text, (text,)) for text in argv]
+
+
+def expand(word: Word, state: State) -> list[Arg]:
+    """The arguments that `word` becomes."""
+    if word.value is not None and not word.braces:
+        return [Arg(word.value, (word.value,), True, word.glob, False, word)]
+    choices = []
+    literal, glob, splits = True, word.glob, False
+    for part in word.parts:
+        values = _part_values(part, state)
+        if part.kind == "tilde":
+            literal &= "HOME" not in state.values and part.text == "~"
+        elif part.kind != "text":
+            literal = False
+            splits |= may_split(part) and any(UNKNOWN in value for value in values)
+            if not part.quoted:
+                glob |= any(_GLOB.search(value) for value in values)
+                values = tuple(re.sub(r"[ \t\n]+", _BREAK, value) for value in values)
+        if word.braces and (part.quoted or part.kind != "text"):
+            values = tuple(value.translate(SHIELD) for value in values)
+        choices.append(values)
+    readings = [_fields(text, word, state, literal) for text in _joined(choices)]
+    if len(readings) == 1 and UNKNOWN not in readings[0]:
+        return [Arg(text, (text,), literal, glob, splits, word) for text in readings[0]]
+    values = union(*readings) or ("",)
+    splits |= word.braces or any(len(reading) != 1 for reading in readings)
+    return [Arg(_common(values), values, False, glob, splits, word)]
+
+
+def values_of(word: Word, state: State) -> Values:
+    """What an assignment of `word` stores: it is neither split nor brace-expanded."""
+    if word.value is not None:
+        return (word.value,)
+    return _joined([_part_values(part, state) for part in word.parts])
+
+
+def may_split(part: Part) -> bool:
+    """Whether an expansion can give other than one word."""
+    if part.kind in ("text", "tilde", "process"):
+        return False
+    return not part.quoted or (part.kind == "parameter" and "@" in part.text)
+
+
+def _joined(choices: list[Values]) -> Values:
+    combinations = list(islice(product(*choices), MAX_VALUES + 1 if len(choices) < 64 else 2))
+    texts = tuple("".join(parts) for parts in combinations)
+    if len(texts) == 1:
+        return texts
+    return union(texts, ANYTHING if len(choices) >= 64 else ())
+
+
+def _fields(text: str, word: Word, state: State, literal: bool) -> Values:
+    texts: list[str] | None = [text]
+    if word.braces:
+        texts = expand_braces(text)
+        if texts is None:
+            return ANYTHING
+        if word.text.startswith("{"):  # bash looks for a tilde again in each new word
+            texts = [state.get("HOME")[0] + t[1:] if t.split("/")[0] == "~" else t for t in texts]
+        texts = [text.translate(UNSHIELD) for text in texts]
+    keeps_empty = any(part.quoted for part in word.parts)
+    fields = (field for text in texts or () for field in ([text] if literal else text.split(_BREAK)))
+    return tuple(field for field in fields if field or keeps_empty)
+
+
+def _common(values: Values) -> str:
+    """One text for several values, keeping a beginning that they share."""
+    if len(values) == 1:
+        return values[0]
+    low, high = min(values), max(values)
+    length = next((at for at, (a, b) in enumerate(zip(low, high, strict=False)) if a != b), len(low))
+    return low[:length] + UNKNOWN
+
+
+def _part_values(part: Part, state: State) -> Values:
+    match part.kind:
+        case "text":
+            return (part.text,)
+        case "tilde":
+            return _tilde(part.text[1:], state)
+        case "parameter":
+            return _parameter(part, state)
+        case "command":
+            return _output(part.text.removeprefix("$(").strip("`) \n"), state)
+        case "process":
+            return ("/dev/fd/63",)
+        case "arithmetic":
+            return ("0",)  # any number is alike to a rule about paths
+
+
+def _tilde(user: str, state: State) -> Values:
+    home = state.context.home
+    if user in ("", "+", "-"):
+        return state.get({"": "HOME", "+": "PWD", "-": "OLDPWD"}[user])
+    if user in (home.rpartition("/")[2], state.context.environ.get("USER")):
+        return (home,)
+    return ("/root" if user == "root" else f"/home/{user}",)
+
+
+def _parameter(part: Part, state: State) -> Values:
+    if part.name in _NUMBERS and part.text.strip("${}") in ("", part.name):
+        return ("0",)
+    if part.name is None:
+        return ANYTHING
+    values = state.get(part.name)
+    if part.plain or part.text[1:] == part.name:
+        return values
+    found = _DEFAULTED.fullmatch(part.text)
+    if found is None:
+        return ANYTHING
+    if found[1] and found[1][-1] != "?" and any(UNKNOWN in value or not value for value in values):
+        default = found[2]
+        return union(values, state.get("HOME") if default == "~" else (default,))
+    return values
+
+
+def _output(command: str, state: State) -> Values:
+    """What the few commands print that people use to spell a path."""
+    if command in ("pwd", "pwd -P", "pwd -L"):
+        return state.get(FOLDER)
+    if command in ("echo ~", "echo $HOME", 'echo "$HOME"', "printenv HOME"):
+        return state.get("HOME")
+    if command in ("whoami", "id -un"):
+        return state.get("USER")
+    found = _MKTEMP.fullmatch(command)
+    if found and not state.steered:
+        if found[1]:
+            return ("/tmp/tmp.XXXXXXXXXX",)
+        # A bare template is made in the current folder, unless -t is given.
+        if command.rpartition(" ")[2].startswith(("-", "mktemp")) or re.search(r" -[dqu]*t", command):
+            return tuple(folder + "/tmp.XXXXXXXXXX" for folder in state.get("TMPDIR"))
+    return ANYTHING

@@ -1,0 +1,104 @@
+"""Text that bash may evaluate after expanding it: subscripts, arithmetic, prompts and aliases.
+
+`x='a[$(cmd)]'; echo $((x))` runs cmd. We do not follow the data. A line that holds both a place
+where bash evaluates text, and text of its own that could run something there, asks.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from gatekeeper.policy.builtins import DECLARING, builtin_roles, names_set
+from gatekeeper.policy.calls import Call
+from gatekeeper.policy.wildcards import UNKNOWN
+from gatekeeper.shell.model import Script, Word
+
+# A substitution, the start of one, or an escape that printf or a prompt turns into one.
+_CODE = re.compile(r"`|\$[({\[\0]|\$\Z|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
+_PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
+_NAME = re.compile(r"[A-Za-z_$`]")
+# Bash evaluates what is assigned to these.
+_EVALUATED = frozenset(
+    {"PS0", "PS1", "PS2", "PS4", "BASH_ENV", "ENV", "RANDOM", "SRANDOM", "OPTIND", "HISTCMD"}
+)
+_COMMAND_TABLES = frozenset({"BASH_ALIASES", "BASH_CMDS", "PROMPT_COMMAND"})
+
+REASON = "it holds text that bash may evaluate later, as arithmetic, a subscript or a prompt"
+
+
+def late_doubt(
+    scripts: Sequence[Script], calls: Sequence[Call], assigned: set[str]
+) -> tuple[Word | None, str]:
+    """The word that may run something unseen, if there is one, and why. The reason is "" where none may."""
+    if tables := assigned & _COMMAND_TABLES:
+        return None, f"{min(tables)} holds commands that bash may run later"
+    if any(script.evaluated for script in scripts) or assigned or any(map(_evaluates, calls)):
+        evaluates = (
+            bool(assigned & _EVALUATED)
+            or any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
+            or any(map(_evaluates, calls))
+        )
+        for word in _stored_words(scripts, calls) if evaluates else ():
+            if _CODE.search("".join(part.text if part.kind == "text" else UNKNOWN for part in word.parts)):
+                return word, REASON
+    return None, ""
+
+
+def _evaluates(call: Call) -> bool:
+    if call.name not in builtin_roles():
+        return False
+    texts = call.texts[1:]
+    if call.name in ("let", "compgen"):
+        return True
+    if call.name in ("test", "["):
+        return any(text in ("-v", "-R") for text in texts) or any(
+            "[" in text for text in texts[:-1] + texts[-1:]
+        )
+    if call.name in DECLARING:
+        if any(text[:1] == "-" and set(text) & set("inaA") for text in texts):
+            return True
+        # `declare x='(...)'` is read as an array again if x is one.
+        names = [text for text in texts if text[:1] not in ("-", "+")]
+        return any(not _PLAIN_NAME.match(name) or "=(" in name for name in names)
+    if call.name == "printf" and texts and UNKNOWN in texts[0][:2]:  # may be `-v`
+        return True
+    return any(not _PLAIN_NAME.match(name) for name in names_set(call))
+
+
+def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[Word]:
+    """The words whose text can end up in a variable, or be evaluated where it stands."""
+    for script in scripts:
+        yield from script.evaluated
+        for _, words in script.loops:
+            yield from words
+        for command in script.commands:
+            yield from (assignment.value for assignment in command.assignments)
+            for redirection in command.redirections:
+                is_text = redirection.operator.startswith("<<")
+                reads = not command.words or command.words[0].value in builtin_roles()
+                if is_text and (reads or (command.subshell and "[$" in redirection.target.text)):
+                    yield redirection.target
+    for call in calls:
+        command = call.node.command
+        if call.name in ("echo", "printf") and not names_set(call) and not _evaluates(call):
+            if call.parent or (command and (command.subshell or command.repeats)):
+                yield from call.words
+        elif call.role in ("harmless", "shell", "function"):
+            yield from call.words
+        elif call.role == "wrapper":  # assignments after `env`, and the parameters of `sh -c`
+            yield from (word for word in call.words if id(word) not in call.node.scripts)
+
+
+def alias_doubts(calls: Sequence[Call]) -> None:
+    """An alias that the line goes on to use can join with the words after it, so it asks."""
+    aliases = [call for call in calls if call.name == "alias"]
+    used = {text for call in calls if call.name not in ("alias", "unalias") for text in call.texts if aliases}
+    for call in aliases:
+        for text in call.texts[1:]:
+            name, equals, _ = text.partition("=")
+            if UNKNOWN in name or (equals and (name in used or not name.isidentifier() or name in _RESERVED)):
+                call.doubt = "the line may use this alias, so its words do not show what runs"
+
+
+_RESERVED = frozenset(
+    {"if", "then", "else", "elif", "fi", "for", "while", "until", "do", "done", "case", "time"}
+)

@@ -1,0 +1,49 @@
+"""What makes a sandbox wider or tighter, and how changes to one add up."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from gatekeeper.files import within_any
+from gatekeeper.policy.model import Profile
+
+LIMITS = ("timeout", "memory", "processes")
+_TIGHT_LISTS = ("hide", "protect", "deny_hosts")
+_TIGHT_VALUES = {"enabled": True, "watch": True, "overrides": False, "tmp": "private", "venv": False}
+
+Changes = Mapping[str, Any]  # checked keys of a `sandbox` table
+
+
+def tightens(key: str, value: Any, base: Profile) -> bool:
+    """Whether setting `key` leaves `base` no wider than it is."""
+    if key in LIMITS:
+        return getattr(base, key) is None or bool(value <= getattr(base, key))
+    return key in _TIGHT_LISTS or value == () or (key in _TIGHT_VALUES and _TIGHT_VALUES[key] == value)
+
+
+def split(changes: Changes, base: Profile) -> tuple[Changes, Changes]:
+    """The changes that widen `base`, and those that tighten it."""
+    wider = {key: value for key, value in changes.items() if not tightens(key, value, base)}
+    return wider, {key: value for key, value in changes.items() if key not in wider}
+
+
+def changed(profile: Profile, changes: Changes) -> Profile:
+    """Lists add up, and a single value replaces the old one."""
+    values = {
+        key: tuple(dict.fromkeys(getattr(profile, key) + value)) if isinstance(value, tuple) else value
+        for key, value in changes.items()
+    }
+    return replace(profile, **values) if values else profile
+
+
+def tightened(profile: Profile, changes: Changes) -> Profile:
+    """Apply what tightens. Hiding or protecting a path takes back the grants inside it."""
+    changes = split(changes, profile)[1]
+    if not changes:
+        return profile
+    hide, protect = changes.get("hide", ()), changes.get("protect", ())
+    return replace(
+        changed(profile, changes),
+        read=tuple(path for path in profile.read if not within_any(path, hide)),
+        write=tuple(path for path in profile.write if not within_any(path, hide + protect)),
+    )

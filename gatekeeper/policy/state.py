@@ -1,0 +1,102 @@
+"""What is known of one shell's variables and folder as a line goes along.
+
+A variable has a tuple of the values it may hold. In each, UNKNOWN stands for text that we cannot know.
+"""
+
+import re
+from typing import Literal
+
+from gatekeeper.policy.model import Context
+from gatekeeper.policy.variables import harmless_variable, steers
+from gatekeeper.policy.wildcards import UNKNOWN
+
+Values = tuple[str, ...]
+# How long a conditional change is sure: to the end of its `&&` chain, or of its branch.
+Scope = Literal["chain", "branch"]
+
+ANYTHING: Values = (UNKNOWN,)
+FOLDER = "."  # the current folder is tracked as a variable that no line can name
+MAX_VALUES = 64
+MAX_VALUE_LENGTH = 4096
+_MAX_VARIABLES = 128
+
+_BRANCH_END = re.compile(r"\b(?:fi|done|else|elif|esac)\b|;;|;&|\}")
+_CHAIN_GOES_ON = re.compile(r"(?:&&|\||\\)\s*\n")
+
+
+def union(*groups: Values) -> Values:
+    values = tuple(dict.fromkeys(v if len(v) <= MAX_VALUE_LENGTH else UNKNOWN for g in groups for v in g))
+    return values if len(values) <= MAX_VALUES else (*values[: MAX_VALUES - 1], UNKNOWN)
+
+
+class State:
+    """One shell, or subshell."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.values: dict[str, Values] = {FOLDER: (context.cwd,)}
+        self.unsure: dict[tuple[str, Scope], Values] = {}  # what a variable is if its change was skipped
+        self.exported: frozenset[str] = frozenset()
+        self.volatile: frozenset[str] = frozenset()  # set in a function or loop
+        self.steered = ""  # why no allow rule or grant matches any more
+        self.sourced = ""  # the first file sourced, other than a virtual environment's
+        self.activated = ""  # a virtual environment's `activate`, if one was sourced
+        self.unpassed = ""  # an exported variable that a segment with a grant would not get
+
+    def copy(self) -> "State":
+        other = State.__new__(State)
+        other.__dict__.update(self.__dict__, values=dict(self.values), unsure=dict(self.unsure))
+        return other
+
+    def for_new_shell(self) -> "State":
+        """A child process sees only what was exported."""
+        other = self.copy()
+        other.doubt(*(name for name in self.values if name != FOLDER and name not in self.exported))
+        return other
+
+    def get(self, name: str) -> Values:
+        if name in self.values:
+            return self.values[name]
+        if name == "PWD":
+            return self.values[FOLDER]
+        if name == "HOME":
+            return (self.context.home,)
+        if name == "TMPDIR":
+            return (self.context.environ.get(name) or "/tmp",)
+        if name in ("USER", "LOGNAME"):
+            return (self.context.environ.get(name) or UNKNOWN,)
+        return ANYTHING
+
+    def set(self, name: str, values: Values, scope: Scope | None = None) -> None:
+        if name not in self.values and len(self.values) >= _MAX_VARIABLES and self.get(name) == ANYTHING:
+            return
+        if scope is not None:
+            self.unsure[name, scope] = union(self.unsure.get((name, scope), ()), self.get(name))
+        self.values[name] = union(values)
+
+    def assign(self, name: str, values: Values, scope: Scope | None, repeats: bool = False) -> None:
+        """Set a variable as the line does."""
+        if steers(name, values):
+            self.steered = self.steered or f"{name} is set on the line"
+        self.set(name, values, scope)
+        if repeats and name in self.values:
+            self.volatile |= {name}
+
+    def export(self, name: str) -> None:
+        if name in self.values:
+            self.exported |= {name}
+        if not harmless_variable(name):
+            self.unpassed = self.unpassed or name
+
+    def doubt(self, *names: str) -> None:
+        """These may have been changed in a way that we did not follow."""
+        for name in names:
+            self.set(name, union(self.get(name), ANYTHING))
+
+    def cross(self, gap: str, conditional: bool) -> None:
+        """Pass the text between two commands, giving up what is no longer sure behind it."""
+        branch_ends = not conditional or bool(_BRANCH_END.search(gap))
+        chain_ends = branch_ends or bool(re.search(r"[;\n]|\|\|", _CHAIN_GOES_ON.sub("", gap)))
+        for name, scope in list(self.unsure):
+            if branch_ends or (chain_ends and scope == "chain"):
+                self.values[name] = union(self.get(name), self.unsure.pop((name, scope)))

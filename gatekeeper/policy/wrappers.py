@@ -1,0 +1,216 @@
+"""What a command runs in its turn: another command, or shell text."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gatekeeper.policy.calls import Call
+from gatekeeper.policy.expansion import Arg
+from gatekeeper.policy.options import Reading, by_name, family, read, syntax_of
+from gatekeeper.policy.state import ANYTHING, Values, union
+from gatekeeper.policy.wildcards import UNKNOWN
+
+_ASSIGNMENT = re.compile(r"[^=\0]+=")
+_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+_FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
+_FIND_GLOBAL = ("-mindepth", "-maxdepth", "-depth", "-xdev", "-mount", "-type", "-print")
+
+
+class Inner(NamedTuple):
+    """A command among a wrapper's arguments."""
+
+    start: int
+    end: int
+    assignments: Sequence[Arg] = ()
+    folder: Values = ()
+    placeholder: tuple[str, Values] | None = None
+    appended: bool = False  # gets more words at run time
+    repeats: bool = False
+
+
+class Wrapping(NamedTuple):
+    commands: Sequence[Inner] = ()
+    script: Sequence[Arg] = ()  # shell text, joined by spaces
+    parameters: Sequence[Arg] = ()  # `$0`, `$1` and so on of that text
+    transparent: bool = False  # it needs no rule of its own
+    covers: bool = False  # its own rule covers what it runs
+    idle: bool = False
+    doubt: str = ""
+
+
+class Code(NamedTuple):
+    """Where an interpreter takes its program from."""
+
+    arg: Arg | None  # None: standard input
+    inline: bool = False  # `arg` is the code, not the name of its file
+
+
+def is_shell(name: str) -> bool:
+    return name in by_name("commands", "shells")
+
+
+def unwrap(call: Call) -> Wrapping | None:
+    name, wrappers = call.name, by_name("commands", "wrappers")
+    if name in wrappers:
+        return _by_table(call, name, wrappers[name], 1)
+    if name == "find":
+        return _find(call)
+    if is_shell(name):
+        return _shell(call)
+    if name in ("eval", "trap"):
+        args = call.args[1 + (call.texts[1:2] == ["--"]) :]
+        if name == "trap":  # with one operand, or a dash, it only resets or lists
+            args = args[:1] if args and (len(args) > 1 or args[0].splits) and args[0].text[:1] != "-" else ()
+        return Wrapping(script=args, transparent=True) if args else None
+    if len(call.texts) > 2 and (key := f"{name}:{call.texts[1][:16]}") in wrappers:
+        return _by_table(call, key, wrappers[key], 2)
+    return None
+
+
+def _by_table(call: Call, key: str, entry: dict[str, Any], start: int) -> Wrapping | None:
+    syntax = syntax_of(key, "commands", "wrappers")
+    reading = read(call.texts, syntax, start=start, stop=not entry.get("anywhere"))
+    own = bool(entry.get("own"))
+    if reading.has(*entry.get("idle", ())):
+        return Wrapping(idle=True) if key == "command" else None
+    strange = [option for option in reading.options if option.spec is None and option.name != "--"]
+    doubt = f"`{call.name}` has an option that we do not know, so what it runs is unclear" * bool(strange)
+    doubt = "" if own else doubt
+    at = (reading.operands[0] if reading.operands else len(call.args)) + entry.get("skip", 0)
+    if key == "flock" and call.texts[at : at + 1] in (["-c"], ["--command"]):
+        return Wrapping(script=call.args[at + 1 : at + 2], covers=True)
+    script = _option_arg(call, reading, entry.get("script"))
+    if script is not None:
+        rest = () if entry.get("anywhere") else call.args[at:]
+        return Wrapping(script=(script, *rest), transparent=not own, covers=own, doubt=doubt)
+    if entry.get("anywhere"):
+        return None
+    at += call.texts[at : at + 1] == ["-"]  # `env -`
+    first = at
+    while entry.get("assignments") and at < len(call.args) and _ASSIGNMENT.match(call.texts[at]):
+        at += 1
+    if at >= len(call.args):
+        if any(arg.splits for arg in call.args) and not own:
+            doubt = f"what `{call.name}` runs is not literal"
+        return Wrapping(doubt=doubt) if doubt else None
+    if entry.get("joins"):
+        return Wrapping(script=call.args[at:], covers=True)
+    folder = _option_arg(call, reading, entry.get("folder"))
+    inner = Inner(at, len(call.args), call.args[first:at], folder.values if folder else ())
+    if key == "xargs":
+        marks = [o.value or "{}" for o in reading.options if o.name in ("-I", "-J", "--replace")]
+        placeholder = (marks[-1], ANYTHING) if marks else None
+        inner = inner._replace(placeholder=placeholder, appended=not marks, repeats=True)
+    unsafe = any(option.spec and option.spec.unsafe for option in reading.options)
+    return Wrapping([inner], transparent=not own and not unsafe, covers=own, doubt=doubt)
+
+
+def _option_arg(call: Call, reading: Reading, *names: str | None) -> Arg | None:
+    for option in reading.options:
+        if option.name in names and option.value is not None:
+            arg = call.args[option.last]
+            attached = Arg(option.value, (option.value,), arg.literal, arg.glob, arg.splits, arg.word)
+            return arg if option.last > option.at else attached
+    return None
+
+
+def _find(call: Call) -> Wrapping | None:
+    texts = call.texts
+    commands = []
+    at = 1
+    found: Values = ()
+    while at < len(texts):
+        if texts[at] in _FIND_RUNS:
+            end = at + 1
+            while end < len(texts) and texts[end] != ";" and texts[end - 1 : end + 1] != ["{}", "+"]:
+                end += 1
+            found = union(found, ANYTHING) if commands else _found(call, at)
+            if end > at + 1:
+                folder = ANYTHING if texts[at].endswith("dir") else ()
+                commands.append(Inner(at + 1, end, folder=folder, placeholder=("{}", found), repeats=True))
+            at = end
+        at += 1
+    return Wrapping(commands) if commands else None
+
+
+def _found(call: Call, action: int) -> Values:
+    """The paths that `find` may put for `{}`, as patterns in which `*` is a name."""
+    texts = call.texts[1:action]
+    count = next((at for at, text in enumerate(texts) if text[:1] in ("-", "(", "!")), len(texts))
+    roots = union(*(arg.values for arg in call.args[1 : count + 1])) or (".",)
+    tests = texts[count:]
+    if all(text in _FIND_GLOBAL for text in tests if text.startswith("-")):
+        return roots
+    if "-name" in tests[:-1] and not {"-o", "-or", "!", "-not", ",", "-L", "-H"} & set(tests):
+        return tuple(os.path.join(root, "found", tests[tests.index("-name") + 1]) for root in roots)
+    return (
+        ANYTHING if "-L" in tests or "-H" in tests else tuple(os.path.join(root, "found") for root in roots)
+    )
+
+
+def _shell_reading(call: Call) -> Reading:
+    return read(call.texts, syntax_of(call.name, "commands", "shells"), stop=True)
+
+
+def _shell(call: Call) -> Wrapping | None:
+    reading = _shell_reading(call)
+    if not reading.has("-c"):
+        return None
+    if not reading.operands:
+        return None
+    first = reading.operands[0]
+    unsafe = any(option.spec and option.spec.unsafe for option in reading.options)
+    return Wrapping(
+        script=call.args[first : first + 1], parameters=call.args[first + 1 :], transparent=not unsafe
+    )
+
+
+def code_of(call: Call) -> list[Code]:
+    """Where a shell or an interpreter takes its code from. Empty for any other program."""
+    name = call.name
+    if name == "eval":
+        return [Code(arg, True) for arg in call.args[1:]]
+    if name in ("source", "."):
+        return [_file(arg) for arg in call.args[1:2]]
+    if is_shell(name):
+        reading = _shell_reading(call)
+        if reading.has("-n", "--version", "--help"):
+            return []
+        if reading.has("-c"):
+            return [Code(call.args[at], True) for at in reading.operands[:1]]
+        return [
+            Code(None) if reading.has("-s") or not reading.operands else _file(call.args[reading.operands[0]])
+        ]
+    entry = by_name("commands", "interpreters").get(family(name))
+    if entry is None:
+        return []
+    reading = call.reading
+    inline = _option_arg(call, reading, *entry["code"])
+    if inline is not None:
+        return [Code(inline, True)]
+    operands = [at for at in reading.operands if call.texts[at] not in entry.get("commands", ())]
+    if reading.has(*entry["code"]):
+        return [Code(call.args[at], True) for at in operands[:1]]
+    return [_file(call.args[operands[0]]) if operands else Code(None)]
+
+
+def _file(arg: Arg) -> Code:
+    return Code(None if arg.text in _STANDARD_INPUT else arg)
+
+
+def with_placeholders(args: list[Arg], placeholders: Sequence[tuple[str, Values]]) -> list[Arg]:
+    """Mark the arguments that `find` or `xargs` will fill in."""
+    for mark, values in placeholders:
+        args = [
+            arg._replace(
+                text=arg.text.replace(mark, UNKNOWN),
+                values=union(tuple(old.replace(mark, new) for old in arg.values[:8] for new in values))
+                + ANYTHING * (len(arg.values) > 8),
+                literal=False,
+            )
+            if mark in arg.text
+            else arg
+            for arg in args
+        ]
+    return args
