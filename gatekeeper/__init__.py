@@ -1,1 +1,33 @@
-"""Judges each command of a bash line, then runs it in a sandbox."""
+"""Judges each command of a bash line, then runs it in a sandbox.
+
+The names in `__all__` are the whole public API. They load at first use, since the thin client
+imports this package on every call.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gatekeeper.api import Gatekeeper, Result
+    from gatekeeper.blocks import Block
+    from gatekeeper.errors import GatekeeperError, PolicyError, SandboxUnavailable
+    from gatekeeper.policy.model import Decision, Segment
+
+__version__ = "0.1.0"
+__all__ = [
+    "Block",
+    "Decision",
+    "Gatekeeper",
+    "GatekeeperError",
+    "PolicyError",
+    "Result",
+    "SandboxUnavailable",
+    "Segment",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'gatekeeper' has no attribute {name!r}")
+    from gatekeeper import api, errors
+    from gatekeeper.policy import model
+
+    return next(getattr(module, name) for module in (api, errors, model) if hasattr(module, name))

@@ -2,25 +2,43 @@
 
 import os
 import select
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
 @dataclass
 class Caller:
-    """In the service this is another process, so use it in place of `os.environ`, `sys.stdout` and the like."""
+    """In the service this is another process, so use it in place of `os.environ` and `sys.stdout`."""
 
     cwd: str
     environ: Mapping[str, str]
     fds: Mapping[int, int] = field(default_factory=lambda: {0: 0, 1: 1, 2: 2})  # its numbers to ours
-    # Shows a text on its terminal and returns one of the given keys, or "". None where it has no terminal.
-    prompt: Callable[[str, str], str] | None = None
+    signals: int | None = None  # each byte read from here is a signal that it got; the end is its death
+    pid: int = field(default_factory=os.getpid)
+    umask: int | None = None
+    rlimits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def at_terminal(self) -> bool:
+        return os.isatty(self.fds[0]) and os.isatty(self.fds[2])
 
     def path(self, name: str) -> str:
         """A path argument made absolute, with `~` expanded."""
         if (name == "~" or name.startswith("~/")) and self.environ.get("HOME"):
             name = self.environ["HOME"] + name[1:]
         return os.path.normpath(os.path.join(self.cwd, name))
+
+    def descriptor(self, path: str) -> int | None:
+        """Our number for the descriptor that a path such as `/dev/fd/63` or `/dev/stdout` means to it."""
+        folder, _, name = path.rpartition("/")
+        if folder in ("/dev/fd", "/proc/self/fd") and name.isdecimal():
+            return self.fds.get(int(name))
+        return self.fds.get({"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}.get(path, -1))
+
+    def openable(self, name: str) -> str:
+        """A path argument as we must spell it to open the same file."""
+        fd = self.descriptor(name)
+        return self.path(name) if fd is None else f"/dev/fd/{fd}"
 
     def out(self, text: str) -> None:
         """Print a line on standard output."""

@@ -19,9 +19,10 @@ class Places:
     state: str
     cache: str
     managed_policy: str = MANAGED_POLICY
+    named: bool = False  # the user named the workspace; it was not inferred from the current folder
 
     @classmethod
-    def of(cls, workspace: str, environ: Mapping[str, str]) -> "Places":
+    def of(cls, workspace: str, environ: Mapping[str, str], named: bool = False) -> "Places":
         home = os.path.realpath(_home(environ))
 
         def ours(variable: str, default: str) -> str:
@@ -36,6 +37,7 @@ class Places:
             config=ours("XDG_CONFIG_HOME", ".config"),
             state=ours("XDG_STATE_HOME", ".local/state"),
             cache=ours("XDG_CACHE_HOME", ".cache"),
+            named=named,
         )
 
     @property

@@ -3,6 +3,7 @@
 import argparse
 import math
 import os
+import shlex
 from typing import Any
 
 from gatekeeper.caller import Caller
@@ -10,6 +11,26 @@ from gatekeeper.errors import UsageError
 from gatekeeper.locate import find_workspace
 from gatekeeper.places import Places
 from gatekeeper.policy.model import Flags, Override
+from gatekeeper.shell import MAX_LENGTH
+
+_KEYWORDS = {
+    "if",
+    "then",
+    "elif",
+    "else",
+    "fi",
+    "for",
+    "while",
+    "until",
+    "do",
+    "done",
+    "case",
+    "esac",
+    "in",
+    "select",
+    "function",
+    "coproc",
+}
 
 
 class _InOrder(argparse.Action):
@@ -32,6 +53,36 @@ def _port(text: str) -> int:
     if text.isascii() and text.isdigit() and 0 < int(text) < 65536:
         return int(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+
+
+def add_line(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("line", nargs="*", metavar="LINE", help="bash, as one argument; or `-- ARGV...`")
+    parser.add_argument(
+        "--file", metavar="FILE", help="read the line from FILE: an argument holds only 128 KiB"
+    )
+
+
+def line_of(args: argparse.Namespace, caller: Caller) -> str:
+    given = len(args.line) + bool(args.argv) + bool(args.file)
+    if given != 1:
+        problem = "no command was given" if given == 0 else "the line must be a single argument"
+        raise UsageError(f"{problem}. Quote it ('make test'), or put its words after `--`.")
+    if args.argv:
+        first, *rest = args.argv
+        # Unquoted, a first word could be an assignment or a keyword.
+        program = (
+            f"'{first}'" if shlex.quote(first) == first and ("=" in first or first in _KEYWORDS) else None
+        )
+        return " ".join([program or shlex.quote(first), *map(shlex.quote, rest)])
+    if not args.file:
+        return str(args.line[0])
+    try:
+        with open(caller.openable(args.file), "rb") as file:
+            return os.fsdecode(
+                file.read(4 * MAX_LENGTH + 1)
+            )  # enough for the parser to see that it is too long
+    except OSError as error:
+        raise UsageError(f"--file {args.file} cannot be read: {error.strerror}.") from error
 
 
 def add_workspace(parser: argparse.ArgumentParser) -> None:
@@ -77,12 +128,12 @@ def places_of(args: argparse.Namespace, caller: Caller) -> Places:
     workspace = caller.path(args.workspace)
     if not os.path.isdir(workspace):
         raise UsageError(f"--workspace {workspace} is not a folder. Name the project's folder.")
-    return Places.of(workspace, caller.environ)
+    return Places.of(workspace, caller.environ, named=True)
 
 
 def flags_of(args: argparse.Namespace, caller: Caller) -> Flags:
     return Flags(
-        policies=tuple(caller.path(name) for name in args.policy),
+        policies=tuple(caller.openable(name) for name in args.policy),
         defaults=not args.no_defaults,
         allow=tuple(args.allow),
         ask=tuple(args.ask),

@@ -1,0 +1,3 @@
+from gatekeeper.service.client import main
+
+main()

@@ -1,0 +1,123 @@
+"""Start a real sandbox, test its layers, and name the cause and the fix of whatever fails.
+
+Exit status: 0 if commands can run confined, else 1."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gatekeeper import policy
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+from gatekeeper.engine import Engine, Request
+from gatekeeper.errors import GatekeeperError
+from gatekeeper.files import within
+from gatekeeper.places import Places
+from gatekeeper.policy.model import Flags
+from gatekeeper.text import visible
+
+Finding = tuple[str, str]  # "ok", "warn" or "FAIL", and what was found
+
+_PROBE = """\
+while read -r key value; do case $key in CapEff:|NoNewPrivs:|Seccomp:) echo "$key$value";; esac; done </proc/self/status
+test -w /usr && echo writable
+test -w /usr || echo x >/usr/gatekeeper-doctor-probe
+"""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_policy_flags(parser)
+
+
+def main(args: argparse.Namespace, caller: Caller) -> int:
+    from gatekeeper.agents.health import agent_findings
+
+    places, flags = options.places_of(args, caller), options.flags_of(args, caller)
+    findings = [
+        *_policy(places, flags),
+        *_sandbox(args.host.engine(places), places, flags, caller),
+        *agent_findings(places, caller.environ),
+    ]
+    for level, text in findings:
+        caller.out(f"{level:<5} {visible(text)}")
+    return int(any(level == "FAIL" for level, _ in findings))
+
+
+def _policy(places: Places, flags: Flags) -> Iterator[Finding]:
+    try:
+        loaded = policy.load(places, flags)
+    except GatekeeperError as error:
+        yield "FAIL", f"policy: {error}"
+        return
+    files = ", ".join(filter(os.path.exists, loaded.files)) or "the shipped packs alone"
+    yield "ok", f"policy: {len(loaded.rules)} rules, from {files}"
+    yield from (("warn", f"policy: {note}") for note in loaded.notes)
+    if not loaded.base.enabled:
+        yield "warn", "policy: `enabled = false`, so commands run unconfined"
+    if within(places.home, places.workspace) and not places.named:
+        yield "warn", f"workspace: {places.workspace} stays read-only. Change to a project's folder."
+    elif not os.access(places.workspace, os.W_OK) or (os.geteuid() == 0 != os.stat(places.workspace).st_uid):
+        yield (
+            "warn",
+            f"workspace: {places.workspace} is not this user's, so commands may not be able to write it",
+        )
+    else:
+        yield "ok", f"workspace: {places.workspace}"
+
+
+def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> Iterator[Finding]:
+    try:
+        watch = policy.load(places, flags).base.watch
+    except GatekeeperError:
+        watch = True
+    with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("w", suffix=".toml") as settings:
+        settings.write(f"version = 1\nunmatched = 'allow'\n[sandbox]\nwatch = {str(watch).lower()}\n")
+        settings.flush()
+        with open(os.devnull, "r+b") as nothing:
+            probe = replace(caller, fds={0: nothing.fileno(), 1: output.fileno(), 2: nothing.fileno()})
+            try:
+                result = engine.run(Request(_PROBE, places, probe, Flags((settings.name,), defaults=False)))
+            except GatekeeperError as error:
+                yield "FAIL", f"sandbox: {error}"
+                return
+        output.seek(0)
+        seen = output.read().decode(errors="replace").split()
+    if not result.ran:
+        yield "FAIL", "sandbox: the managed policy refuses the test command, so nothing was tested"
+        return
+    yield (
+        "ok",
+        f"sandbox: starts ({_bwrap_version()}, Linux {os.uname().release}, Python {sys.version.split()[0]})",
+    )
+    layers = {
+        "the disk is read-only": "writable" not in seen and result.status != 0,
+        "no capabilities": {"CapEff:0000000000000000", "NoNewPrivs:1"} <= set(seen),
+        "the seccomp filter is loaded": "Seccomp:2" in seen,
+    }
+    if watch:
+        layers["the watcher names a blocked write"] = any(block.kind == "write" for block in result.blocks)
+    else:
+        yield (
+            "warn",
+            "sandbox: `watch = false`, so blocked writes go unnamed and deny rules do not reach children",
+        )
+    for text, holds in layers.items():
+        yield (
+            ("ok", f"sandbox: {text}")
+            if holds
+            else ("FAIL", f"sandbox: not true here: {text}. Please report it.")
+        )
+
+
+def _bwrap_version() -> str:
+    try:
+        done = subprocess.run(
+            ["bwrap", "--version"], env={"PATH": os.defpath}, capture_output=True, text=True
+        )
+    except OSError:
+        return "bubblewrap"
+    return done.stdout.strip()

@@ -1,0 +1,48 @@
+"""List what runs in this project, show what a background job has printed, or stop one.
+
+`ps` and `kill` cannot see from one command's sandbox into another's."""
+
+import argparse
+import json
+import time
+
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+from gatekeeper.engine import Engine
+from gatekeeper.errors import UsageError
+from gatekeeper.text import shorten, visible
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=["list", "stop", "output"], default="list")
+    parser.add_argument("ids", nargs="*", type=int, metavar="ID")
+    parser.add_argument("--json", action="store_true", help="list as one JSON object a line")
+    options.add_workspace(parser)
+    parser.epilog = "examples:\n  gatekeeper jobs\n  gatekeeper jobs output 3\n  gatekeeper jobs stop 3"
+
+
+def main(args: argparse.Namespace, caller: Caller) -> int:
+    engine: Engine = args.host.engine(options.places_of(args, caller))
+    jobs = dict(engine.jobs)
+    if args.action == "list":
+        for number, line in jobs.items():
+            state = "background" if line.returned else "foreground"
+            if args.json:
+                caller.out(
+                    json.dumps({"id": number, "state": state, "started": line.began, "command": line.text})
+                )
+            else:
+                caller.out(
+                    f"{number:<4} {state}  {time.time() - line.began:5.0f}s  {shorten(line.text, 200)}"
+                )
+        return 0
+    if not args.ids or set(args.ids) - jobs.keys():
+        running = ", ".join(map(str, jobs)) or "none"
+        raise UsageError(f"`jobs {args.action}` needs the ID of a running job. Running now: {running}.")
+    if args.action == "stop":
+        engine.stop_jobs(args.ids)
+    else:
+        for number in args.ids:
+            text = jobs[number].tail.data.decode(errors="replace").replace("\r\n", "\n")
+            caller.out(visible(text.rstrip("\n"), keep="\n\t"))
+    return 0

@@ -1,0 +1,48 @@
+"""Show this project's blocks, oldest first. The service keeps the latest 1,000 in memory."""
+
+import argparse
+import json
+import os
+import time
+
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+from gatekeeper.engine import Engine
+from gatekeeper.errors import UsageError
+from gatekeeper.log import Entry
+from gatekeeper.text import shorten, visible
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-f", "--follow", action="store_true", help="go on printing blocks as they happen")
+    parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    options.add_workspace(parser)
+
+
+def main(args: argparse.Namespace, caller: Caller) -> int:
+    from gatekeeper.running.terminal import readable
+
+    places = options.places_of(args, caller)
+    engine: Engine = args.host.engine(places)
+    engine.recover(places)
+    if args.follow and caller.signals is None:
+        raise UsageError("--follow needs the service, which is switched off or cannot start here.")
+    serial = 0
+    with engine.bell.listen() as bell:
+        while True:
+            for entry in engine.log.since(serial):
+                serial = entry.serial
+                caller.out(json.dumps(entry.to_json()) if args.json else _describe(entry))
+            if not args.follow or readable([bell, caller.signals or -1], None) != [bell]:
+                return 0
+            os.read(bell, 4096)
+
+
+def _describe(entry: Entry) -> str:
+    block = entry.block
+    when = time.strftime("%H:%M:%S", time.localtime(entry.time))
+    count = f" ({entry.count} times)" if entry.count > 1 else ""
+    return (
+        f"{when}  {entry.origin}  {block.kind}  {shorten(block.target, 200)}{count}\n"
+        f"  in:  {shorten(block.segment, 200)}\n  why: {visible(block.reason)}\n  fix: {visible(block.fix)}"
+    )

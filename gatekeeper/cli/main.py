@@ -1,0 +1,135 @@
+"""Parse a command line and hand it to its subcommand. No error leaves here as a traceback."""
+
+import argparse
+import contextlib
+import importlib
+from functools import cache
+from typing import Any, NoReturn
+
+from gatekeeper import __version__
+from gatekeeper.caller import Caller
+from gatekeeper.errors import GatekeeperError, PolicyError, SandboxUnavailable, UsageError
+from gatekeeper.host import Host
+from gatekeeper.text import visible
+
+# Each is a module of this package. Those with no summary are for gatekeeper's own use.
+COMMANDS = {
+    "repl": "open the REPL (the default)",
+    "check": "decide and explain; run nothing",
+    "run": "run a line in the sandbox",
+    "install": "hook a coding agent up",
+    "uninstall": "remove an agent's hook",
+    "hook": "answer a coding agent's hook call",
+    "doctor": "start a sandbox, and say what is wrong",
+    "init": "propose a policy for this project",
+    "trust": "let this project's policy loosen things",
+    "rules": "list, change, test, replay and import rules",
+    "log": "show this project's blocks",
+    "jobs": "list or stop what runs",
+    "stop": "end this project's jobs and service",
+    "quarantine": "list or restore what sweeps took away",
+    "completion": "print a shell completion script",
+    "ticket": "",
+    "attend": "",
+}
+_EXAMPLES = """\
+examples:
+  gatekeeper                                    open the REPL
+  gatekeeper install claude                     judge and confine Claude Code's commands
+  gatekeeper check 'make && git push'           what would happen?
+  gatekeeper run --allow-host example.com 'curl example.com'
+
+`gatekeeper COMMAND --help` tells more."""
+
+
+class _Printed(Exception):
+    """Help was asked for. The text belongs on the caller's output, which may not be ours."""
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation would be a flag that a later release could not keep.
+        defaults = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+        super().__init__(**{**defaults, **settings})
+
+    def print_help(self, file: Any = None) -> NoReturn:
+        raise _Printed(self.format_help().rstrip())
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"gatekeeper.cli.{name}")
+
+
+@cache
+def _parser_of(name: str) -> Parser:
+    parser = Parser(prog=f"gatekeeper {name}", description=_module(name).__doc__)
+    _module(name).add_arguments(parser)
+    return parser
+
+
+def whole_parser() -> Parser:
+    """For the overview and for completion; a call loads only its own subcommand."""
+    parser = Parser(
+        prog="gatekeeper", description="Judges each command of a bash line, then runs it in a sandbox."
+    )
+    parser.epilog = _EXAMPLES
+    parser.add_argument("--version", action="store_true", help="show the version")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        if summary:
+            _module(name).add_arguments(commands.add_parser(name, help=summary))
+    return parser
+
+
+def _run(argv: list[str], caller: Caller, host: Host) -> int:
+    if argv[:1] in (["-h"], ["--help"], ["help"]):
+        whole_parser().print_help()
+    if argv[:1] == ["--version"]:
+        raise _Printed(f"gatekeeper {__version__}")
+    name, *rest = argv if argv and not argv[0].startswith("-") else ["repl", *argv]
+    if name not in COMMANDS:
+        import difflib
+
+        close = difflib.get_close_matches(name, COMMANDS, 1)
+        hint = f"Did you mean `{close[0]}`?" if close else "To run a line: gatekeeper run 'LINE'"
+        raise UsageError(f"there is no command {name!r}. {hint}")
+    # What follows `--` is the command's own, flags and all.
+    cut = rest.index("--") if name in ("run", "check") and "--" in rest else len(rest)
+    args = _parser_of(name).parse_args(rest[:cut], argparse.Namespace(host=host, argv=rest[cut + 1 :]))
+    if not caller.cwd and name != "hook":
+        raise UsageError("the current folder no longer exists. Change to one that does.")
+    return int(_module(name).main(args, caller))
+
+
+def dispatch(argv: list[str], caller: Caller, host: Host) -> int:
+    """The exit status. Subcommands find the engines in `args.host`."""
+    runs = argv[:1] in (["run"], ["ticket"])
+    try:
+        try:
+            return _run(argv, caller, host)
+        except _Printed as text:
+            caller.out(str(text))
+            return 0
+    except BrokenPipeError:
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (UsageError, PolicyError, SandboxUnavailable) as error:
+        not_run = runs and "not run" not in str(error)
+        message = f"{'command not run: ' * not_run}{error}"
+    except GatekeeperError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename or 'a system call failed'}: {error.strerror or error}"
+    except Exception as error:
+        if caller.environ.get("GATEKEEPER_DEBUG"):
+            import traceback
+
+            caller.say(traceback.format_exc())
+        message = f"internal error: {error!r}. Please report it; GATEKEEPER_DEBUG=1 shows where."
+    with contextlib.suppress(OSError):
+        caller.say(visible(message, keep="\n"))
+    return 125 if runs else 2

@@ -1,0 +1,66 @@
+"""Decisions and blocks as text."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+from gatekeeper.blocks import Block
+from gatekeeper.policy.model import Decision, Profile, Segment
+from gatekeeper.text import shorten, visible
+
+_FOR_EACH_FIX = 3
+_MOST = 20
+
+
+def describe_blocks(blocks: Sequence[Block]) -> list[str]:
+    """Blocks that one fix would lift are folded after the first few."""
+    rows: list[str] = []
+    counts: Counter[tuple[str, str]] = Counter()
+    shown = 0
+    for block in blocks:
+        counts[block.kind, block.fix] += 1
+        if block.kind == "plant" or (counts[block.kind, block.fix] <= _FOR_EACH_FIX and shown < _MOST):
+            shown += 1
+            target, segment = shorten(block.target, 300), shorten(block.segment, 120)
+            where = f" in `{segment}`" if segment and block.segment != block.target else ""
+            verb = "undid" if block.kind == "plant" else "blocked"
+            rows += [
+                f"{verb} {block.kind} {target}{where}: {visible(block.reason)}",
+                f"  fix: {visible(block.fix)}",
+            ]
+    if shown < len(blocks):
+        rows.append(f"and {len(blocks) - shown} more; see `gatekeeper log`")
+    return rows
+
+
+def differences(profile: Profile, base: Profile) -> str:
+    """What sets `profile` apart, in the policy's own keys."""
+    if not profile.enabled:
+        return "none (unconfined)"
+    parts = []
+    for key, value in dataclasses.asdict(profile).items():
+        if value != getattr(base, key):
+            extra = (
+                [str(v) for v in value if v not in getattr(base, key)]
+                if isinstance(value, tuple)
+                else [str(value)]
+            )
+            parts.append(f"{key} {', '.join(extra)}")
+    return visible("base + " + "; ".join(parts) if parts else "base")
+
+
+def why(segment: Segment) -> str:
+    rule = f"rule `{segment.rule}` in {segment.source}" if segment.rule else segment.source
+    return visible(f"{segment.reason} ({rule})")
+
+
+def describe_decision(decision: Decision) -> list[str]:
+    rows = []
+    for segment in decision.segments:
+        rows += [f"{segment.decision:<5}  {shorten(segment.text, 200)}", f"       why: {why(segment)}"]
+        if segment.block:
+            rows.append(f"       fix: {visible(segment.block.fix)}")
+        if segment.decision != "deny":
+            rows.append(f"       sandbox: {differences(segment.sandbox, Profile())}")
+    rows += [f"note: {visible(note)}" for note in decision.notes]
+    return [*rows, f"decision: {decision.decision}"]

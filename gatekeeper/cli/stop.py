@@ -1,0 +1,15 @@
+"""End this project's jobs and its service. The next command starts a new one."""
+
+import argparse
+
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_workspace(parser)
+
+
+def main(args: argparse.Namespace, caller: Caller) -> int:
+    args.host.stop()
+    return 0

@@ -1,0 +1,209 @@
+"""The one engine behind every front end: decide, run, log."""
+
+import contextlib
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from gatekeeper import plants, policy, shell
+from gatekeeper.blocks import Block
+from gatekeeper.caller import Caller
+from gatekeeper.errors import GatekeeperError, SandboxUnavailable
+from gatekeeper.log import Bell, BlockLog
+from gatekeeper.places import Places
+from gatekeeper.policy import Rule
+from gatekeeper.policy.model import Decision, Flags
+from gatekeeper.questions import Questions
+from gatekeeper.running.carry import Carry
+from gatekeeper.running.scene import Scene
+
+if TYPE_CHECKING:
+    from gatekeeper.running.line import Line
+    from gatekeeper.running.shared import Shared
+
+REFUSED, FAILED, TIMED_OUT = 126, 125, 124
+
+
+@dataclass(frozen=True)
+class Request:
+    line: str
+    places: Places
+    caller: Caller
+    flags: Flags = Flags()  # noqa: RUF009 (frozen)
+    rules: Sequence[Rule] = ()  # beside the policy's
+    origin: str = "run"  # who the log names
+    carry: Carry | None = None
+    approve: Callable[[Decision], bool] | None = None  # answers an ask
+    may_prompt: bool = False  # a person is at the caller's terminal
+    background: bool = False  # the caller does not wait for it, so it is swept as a job is
+    tell: Callable[[Sequence[Block]], None] | None = None  # gets each block once, soon after it happens
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a line ended. `status` is the command's own, 126 if it was refused, or 124 after a timeout."""
+
+    status: int
+    blocks: tuple[Block, ...]
+    decision: Decision
+    ran: bool
+    job: int | None = None  # its number, if something that it started lives on
+    carry: Carry | None = None
+
+
+class Engine:
+    """One for each workspace. Its methods may be called from many threads at once."""
+
+    def __init__(self) -> None:
+        self.bell = Bell()
+        self.log = BlockLog(self.bell)
+        self.questions = Questions(self.bell)
+        self.jobs: dict[int, Line] = {}  # every line that has a live process
+        self._numbers = itertools.count(1)
+        self._shared: Shared | None = None
+        self._recovered = False
+        self._lock = threading.Lock()
+
+    def scene(self, request: Request) -> Scene:
+        shell.prepare(os.path.join(request.places.state, "parser"))
+        functions = frozenset(
+            request.carry.functions if request.carry and not request.flags.overrides else ()
+        )
+        loaded = policy.load(request.places, request.flags, request.rules)
+        return Scene(request.places, request.caller, loaded, functions)
+
+    def check(self, request: Request, scene: Scene | None = None) -> Decision:
+        scene = scene or self.scene(request)
+        return policy.decide(request.line, scene.policy, scene.context)
+
+    def refuse(self, request: Request, decision: Decision) -> tuple[Block, ...]:
+        """Log the segments that keep a line from running, and return their blocks."""
+        strictest = (s.block for s in decision.segments if s.block and s.decision == decision.decision)
+        blocks = tuple(dict.fromkeys(strictest))
+        for block in blocks[:50]:
+            self.log.add(block, request.line, request.origin)
+        self._audit(request, self.scene(request), decision, REFUSED, blocks)
+        return blocks
+
+    def run(self, request: Request) -> Result:
+        """Raises GatekeeperError where it could not be run as promised; then it did not run at all."""
+        scene = self.scene(request)
+        decision = self.check(request, scene)
+        approved = decision.decision == "ask" and request.approve is not None and request.approve(decision)
+        if decision.decision != "allow" and not approved:
+            blocks = self.refuse(request, decision)
+            if request.tell:
+                request.tell(blocks)
+            return Result(REFUSED, blocks, decision, ran=False, carry=request.carry)
+        if sys.platform != "linux":
+            raise SandboxUnavailable(
+                "the sandbox needs Linux. `gatekeeper check` works here; for `run`, use a VM."
+            )
+        self._audit(request, scene, decision, None, ())  # first, so that nothing runs unrecorded
+        result = self._run(request, scene, decision)
+        with contextlib.suppress(GatekeeperError):  # it has run, and its status must not be lost
+            self._audit(request, scene, decision, result.status, result.blocks)
+        return result
+
+    def _run(self, request: Request, scene: Scene, decision: Decision) -> Result:
+        from gatekeeper.running.consent import HostConsent
+        from gatekeeper.running.line import Line
+        from gatekeeper.running.reporter import Reporter
+
+        reporter = Reporter(
+            request.line, decision.segments, lambda b: self.log.add(b, request.line, request.origin)
+        )
+        consent = HostConsent(scene, decision, reporter, self.questions, request.origin, request.may_prompt)
+        line = consent.line = Line(request.line, decision, scene, self._share(), reporter, consent.ask)
+        reporter.blocks += self.recover(request.places)
+        told = ticks = 0
+
+        def tell() -> None:
+            nonlocal told
+            fresh = reporter.blocks[told:]
+            told += len(fresh)
+            if fresh and request.tell:
+                request.tell(fresh)
+
+        def tick() -> None:
+            nonlocal ticks
+            ticks += 1
+            if request.background:
+                line.sweep_if_written()
+            # A server may never end. But text of ours would spoil a full-screen program.
+            if ticks % 20 == 0 and not (line.streams and line.streams.terminal):
+                tell()
+
+        number = next(self._numbers)
+        self.jobs[number] = line
+        try:
+            outcome = line.run(
+                request.carry, bool(request.flags.overrides), tick, lambda: self.jobs.pop(number)
+            )
+        finally:
+            tell()
+        for complaint in line.complaints:
+            request.caller.say(complaint)
+        job = number if outcome.job else None
+        return Result(outcome.status, tuple(reporter.blocks), decision, True, job, outcome.carry)
+
+    def _share(self) -> "Shared":
+        from gatekeeper.running.shared import Shared
+
+        with self._lock:
+            self._shared = self._shared or Shared()
+            return self._shared
+
+    def recover(self, places: Places) -> list[Block]:
+        """The first call finishes the sweeps that a killed engine left, and logs what they find."""
+        with self._lock:
+            if self._recovered:
+                return []
+            blocks = [replace(block, segment="an interrupted command") for block in plants.recover(places)]
+            self._recovered = True
+        for block in blocks:
+            self.log.add(block, block.segment, "sweep")
+        return blocks
+
+    def _audit(
+        self, request: Request, scene: Scene, decision: Decision, status: int | None, blocks: Sequence[Block]
+    ) -> None:
+        if not scene.policy.audit:
+            return
+        from gatekeeper import audit
+
+        record = {
+            "event": "start" if status is None else "end",
+            "origin": request.origin,
+            "cwd": request.caller.cwd,
+            "command": request.line[:65536],
+            "decision": decision.decision,
+            "status": status,
+            "blocks": [block.to_json() for block in blocks],
+        }
+        try:
+            audit.append(scene.policy.audit, record, request.caller.environ)
+        except OSError as error:
+            raise GatekeeperError(
+                f"the audit file {scene.policy.audit} cannot be written ({error.strerror}). "
+                "Make room there, or change `audit` in the policy."
+            ) from error
+
+    def stop_jobs(self, numbers: Sequence[int] | None = None) -> None:
+        """End the given jobs, or all, and wait for their last sweeps."""
+        lines = [line for number, line in list(self.jobs.items()) if numbers is None or number in numbers]
+        for line in lines:
+            line.stop()
+        for line in lines:
+            line.over.wait(10)
+
+    def close(self) -> None:
+        self.stop_jobs()
+        with self._lock:
+            if self._shared:
+                self._shared.close()
+            self._shared = None

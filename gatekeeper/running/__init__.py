@@ -1,0 +1,1 @@
+"""One approved line, from its first sandbox to its last sweep."""

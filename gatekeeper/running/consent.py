@@ -1,0 +1,63 @@
+"""Ask a person about an unlisted host while the connection is held."""
+
+import contextlib
+
+from gatekeeper.errors import GatekeeperError
+from gatekeeper.network.addresses import authority
+from gatekeeper.policy import save_rule, suggest_rule
+from gatekeeper.policy.model import Decision
+from gatekeeper.questions import Answer, Question, Questions
+from gatekeeper.running.line import Line
+from gatekeeper.running.reporter import Reporter
+from gatekeeper.running.scene import Scene
+from gatekeeper.running.terminal import ask_key
+from gatekeeper.text import shorten, visible
+
+_KEYS: dict[str, Answer] = {"o": "once", "y": "once", "a": "always", "n": "no"}
+
+
+class HostConsent:
+    """The person at the command's terminal answers, or else one at an open REPL."""
+
+    line: Line
+
+    def __init__(
+        self,
+        scene: Scene,
+        decision: Decision,
+        reporter: Reporter,
+        questions: Questions,
+        origin: str,
+        may_prompt: bool,
+    ) -> None:
+        self._scene, self._decision, self._reporter = scene, decision, reporter
+        self._questions, self._origin, self._may_prompt = questions, origin, may_prompt
+
+    def ask(self, host: str, port: int, segment: str) -> bool:
+        target = authority(host, None if port in (80, 443) else port)
+        text = segment or self._reporter.segment_of(host)
+        rule = next((suggest_rule(s) for s in self._decision.segments if s.text == text), None)
+        answer = self._at_terminal(target, text, rule)
+        if answer is None:
+            reason = f"always would save: {rule}" if rule else "no rule can name it, so always counts as once"
+            question = Question("host", target, text, self._scene.caller.cwd, self._origin, reason)
+            answer = self._questions.ask(question, self.line.over.is_set)
+        if answer == "always" and rule:
+            try:
+                save_rule(self._scene.places, rule, None, {"hosts": [target]})
+            except GatekeeperError as error:
+                self.line.complaints.append(f"{target} was allowed once only: {error}")
+        return answer in ("once", "always")
+
+    def _at_terminal(self, target: str, text: str, rule: str | None) -> Answer | None:
+        line = self.line
+        terminal = line.streams and line.streams.terminal
+        if not (self._may_prompt and terminal) or line.returned:
+            return None
+        always = f"  [a] always for `{visible(rule)}`" if rule else ""
+        question = f"\ngatekeeper: `{shorten(text, 200)}` wants to reach {visible(target)}\n"
+        question += f"gatekeeper: [o] once{always}  [n] no: "
+        with contextlib.suppress(OSError), terminal.paused():
+            keys = "oyn" + "a" * bool(rule)
+            return _KEYS.get(ask_key(self._scene.caller, question, keys, lambda: line.returned), "no")
+        return "no"

@@ -1,0 +1,220 @@
+"""Run one approved line to its end, and look after the job that it may leave."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gatekeeper.blocks import Block, grant_fix
+from gatekeeper.errors import GatekeeperError
+from gatekeeper.locate import private_runtime_folder
+from gatekeeper.policy.model import Decision
+from gatekeeper.running import broker, carry
+from gatekeeper.running.carry import Carry
+from gatekeeper.running.relay import Tail
+from gatekeeper.running.reporter import Reporter
+from gatekeeper.running.sandboxes import AskHost, Sandbox, Sandboxes
+from gatekeeper.running.scene import Scene
+from gatekeeper.running.segments import Segments, with_stubs
+from gatekeeper.running.shared import Shared
+from gatekeeper.running.streams import Streams, named_descriptors
+from gatekeeper.running.supervisor import TICK, Member, Supervisor, Wake
+from gatekeeper.sandbox import known, spawn
+from gatekeeper.sandbox.spawn import Launch
+
+_LONGEST_ARGUMENT = 120_000  # the kernel takes 128 KiB
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    carry: Carry | None
+    job: bool  # something that it started lives on
+
+
+class Line:
+    def __init__(
+        self,
+        text: str,
+        decision: Decision,
+        scene: Scene,
+        shared: Shared,
+        reporter: Reporter,
+        ask_host: AskHost,
+    ) -> None:
+        self.text, self.reporter = text, reporter
+        self.began = time.time()
+        self.tail = Tail()
+        self.streams: Streams | None = None
+        self.returned = False  # its caller has its status
+        self.over = threading.Event()
+        self._decision, self._scene = decision, scene
+        self._undo = contextlib.ExitStack()
+        self._wake = self._undo.enter_context(Wake())
+        own = [segment.sandbox for segment in decision.segments if segment.anchor is not None]
+        self._sandboxes = Sandboxes(scene, [decision.base, *own], shared, reporter, ask_host, self._wake.ring)
+        self._supervisor = Supervisor(self._sandboxes)
+        self._saved: int | None = None
+        self._interrupted = False
+
+    @property
+    def complaints(self) -> list[str]:
+        return self._supervisor.complaints
+
+    def stop(self) -> None:
+        self._interrupted = True
+        self._supervisor.stop(signal.SIGTERM)
+
+    def sweep_if_written(self) -> None:
+        if self._sandboxes.guarded and self._sandboxes.guard.dirty:
+            self._supervisor.sweep()
+
+    def run(
+        self, carried: Carry | None, wide: bool, tick: Callable[[], None], on_over: Callable[[], object]
+    ) -> Outcome:
+        """Returns with the command's status. `tick` is called now and then until it does."""
+        self._undo.callback(on_over)
+        self._undo.callback(self._sandboxes.close)
+        self._undo.callback(self._supervisor.sweep)
+        job = False
+        try:
+            member = self._start(carried, wide)
+            self._wait(member, tick)
+            process = member.process
+            if process.error:
+                raise process.error
+            status = 124 if member.timed_out else process.status or 0
+            if not process.quiet.is_set() and not self._interrupted and not member.timed_out:
+                self._supervisor.sweep()
+                self._supervisor.look()
+                job = True
+            if carried and self._saved is not None:
+                saved = os.pread(self._saved, min(os.fstat(self._saved).st_size, carry.LIMIT), 0)
+                carried = carried.after(saved, status, process.launch.environ, member.sandbox.fleeting)
+        finally:
+            self.returned = True
+            try:
+                if not job:
+                    self._close()
+            finally:
+                if self.streams:
+                    self.streams.finish()
+        if job:
+            threading.Thread(target=self._linger, args=[member], daemon=True).start()
+        if status:
+            self.reporter.failed()
+        return Outcome(status, carried, job)
+
+    def _close(self) -> None:
+        try:
+            self._undo.close()
+        finally:
+            self.over.set()
+
+    def _start(self, carried: Carry | None, wide: bool) -> Member:
+        decision, caller = self._decision, self._scene.caller
+        with contextlib.suppress(OSError):  # then nothing of ours lies there
+            private_runtime_folder()  # it must exist to be hidden
+        sandbox = self._sandboxes.open(decision.base)
+        self._undo.enter_context(sandbox.undo)
+        self._report_dropped_variables(sandbox)
+        root = sandbox.confinement.loopback.read_only_root if sandbox.confinement else None
+        outlived = bool(sandbox.confinement) and any(segment.background for segment in decision.segments)
+        self.streams = streams = Streams(caller, named_descriptors(self.text), root, outlived)
+        self.tail = streams.tail
+        fds, environ, text = dict(streams.fds), dict(sandbox.environ), self.text
+        files: dict[str, bytes] = {}
+
+        with contextlib.ExitStack() as until_started:
+            until_started.callback(streams.started)
+
+            def hand_in(fd: int) -> int:
+                number = spawn.free_numbers(fds, 1)[0]
+                fds[number] = fd
+                return number
+
+            def hand_in_bytes(data: bytes, kept: contextlib.ExitStack = until_started) -> int:
+                fd = spawn.memory_file(data)
+                kept.callback(os.close, fd)
+                return hand_in(fd)
+
+            if decision.base.remote or any(segment.anchor is not None for segment in decision.segments):
+                segments = Segments(self.text, decision, sandbox, self._supervisor)
+                channel = hand_in(until_started.enter_context(segments.channel(segments.handle)))
+                files[broker.STUB] = script = broker.stub_script(channel)
+                stub = broker.STUB if sandbox.confinement else f"/dev/fd/{hand_in_bytes(script)}"
+                text = with_stubs(text, decision, stub)
+                if segments.transport:
+                    files |= segments.transport.files(channel)
+                    environ |= segments.transport.environment
+            if carried:
+                number = hand_in_bytes(b"", self._undo)
+                self._saved = fds[number]
+                text = carried.around(text, number, wide, environ)
+            if len(os.fsencode(text)) > _LONGEST_ARGUMENT:
+                number = hand_in_bytes(os.fsencode(text))
+                text = f"IFS= read -rd '' -u {number} __gatekeeper_line; exec {number}<&-; eval \"$__gatekeeper_line\""
+            launch = Launch(
+                # Without --norc, a bash whose input is a socket reads ~/.bashrc.
+                [self._sandboxes.bash, "--norc", "-c", "--", text],
+                caller.cwd,
+                environ,
+                fds,
+                caller.umask,
+                caller.rlimits,
+                streams.terminal_number,
+                name="bash",
+            )
+            member = self._undo.enter_context(self._supervisor.running(sandbox, launch, "", files))
+        self._undo.callback(self._supervisor.end)
+        return member
+
+    def _report_dropped_variables(self, base: Sandbox) -> None:
+        for name in sorted(self._decision.variables & (self._scene.environ.keys() - base.environ.keys())):
+            if not known.listed("shell_variables", name):
+                reason = "only listed variables pass into the sandbox"
+                self.reporter.report(Block("env", name, "", reason, grant_fix("env", name)))
+
+    def _wait(self, member: Member, tick: Callable[[], None]) -> None:
+        signals = self._scene.caller.signals
+        next_look = time.monotonic() + TICK
+        while member.process.status is None:
+            if self._wake.wait([] if signals is None else [signals], next_look - time.monotonic()):
+                assert signals is not None
+                if not self._pass_signals(signals, member):
+                    signals = None
+            if time.monotonic() >= next_look:
+                self._supervisor.look()
+                tick()
+                next_look = time.monotonic() + TICK
+
+    def _pass_signals(self, signals: int, member: Member) -> bool:
+        """False once the caller has died, which ends the command."""
+        try:
+            numbers = os.read(signals, 64)
+        except OSError:
+            numbers = b""
+        for number in numbers or [signal.SIGKILL]:
+            if number == signal.SIGWINCH:
+                if self.streams and self.streams.terminal:
+                    self.streams.terminal.resize()
+            else:
+                self._interrupted |= number in (*_ENDING, signal.SIGKILL)
+                member.process.signal(number)
+        return bool(numbers)
+
+    def _linger(self, member: Member) -> None:
+        try:
+            while not member.process.quiet.is_set():
+                self._wake.wait([], TICK)
+                self._supervisor.look()
+                self.sweep_if_written()
+        except (GatekeeperError, OSError) as error:
+            reason = f"the job could no longer be watched, so it was stopped: {error}"
+            self.reporter.report(Block("limit", "job", self.text, reason, "start it again"))
+        finally:
+            self._close()

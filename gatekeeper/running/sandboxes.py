@@ -1,0 +1,270 @@
+"""Turn the profiles of one line into sandboxes that are ready to start."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+from gatekeeper.blocks import Block, grant_fix
+from gatekeeper.errors import SandboxUnavailable
+from gatekeeper.files import within, within_any
+from gatekeeper.network.environment import NODE_PRELOAD
+from gatekeeper.network.gateway import Access
+from gatekeeper.plants import Guard
+from gatekeeper.policy import exec_denial
+from gatekeeper.policy.model import Profile
+from gatekeeper.running import broker
+from gatekeeper.running.reporter import Reporter
+from gatekeeper.running.scene import Scene
+from gatekeeper.running.shared import NODE_PRELOAD_INSIDE, Shared
+from gatekeeper.sandbox import cover, environment, known, survey
+from gatekeeper.sandbox.absent import AbsentGrants
+from gatekeeper.sandbox.box import Box, Confinement
+from gatekeeper.sandbox.diagnose import NO_BWRAP
+from gatekeeper.sandbox.layout import OURS, Layout, Wanted, arrange
+from gatekeeper.sandbox.lures import Lures
+from gatekeeper.sandbox.process import Process, Unconfined
+from gatekeeper.sandbox.sockets import Sockets
+from gatekeeper.sandbox.spawn import Launch
+from gatekeeper.sandbox.watcher import ExecRules, Watcher
+from gatekeeper.sandbox.writes import Writes
+
+TUNNEL = f"{OURS}/tunnel"
+PROXY_COMMAND = f"ProxyCommand={TUNNEL} %h %p"
+AskHost = Callable[[str, int, str], bool]  # host, port, and the text of the segment if it is known
+
+
+@dataclass
+class Sandbox:
+    """A profile made real. With `enabled = false` it confines nothing."""
+
+    profile: Profile
+    environ: dict[str, str]
+    changed: Callable[[], None]
+    confinement: Confinement | None = None
+    fleeting: frozenset[str] = frozenset()  # variables that hold only for this sandbox
+    undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    def start(self, launch: Launch, files: Mapping[str, bytes] | None = None) -> Process:
+        launch = replace(launch, memory=self.profile.memory, processes=self.profile.processes)
+        process: Process = Unconfined(launch, self.changed)
+        if self.confinement:
+            confinement = replace(self.confinement, files={**self.confinement.files, **(files or {})})
+            process = Box(launch, confinement, self.changed)
+        process.start()
+        return process
+
+
+class Sandboxes:
+    def __init__(
+        self,
+        scene: Scene,
+        profiles: Sequence[Profile],
+        shared: Shared,
+        reporter: Reporter,
+        ask_host: AskHost,
+        changed: Callable[[], None],
+    ) -> None:
+        """`profiles` are all that the line may use, the base first."""
+        self.scene, self.reporter = scene, reporter
+        self._profiles, self._shared, self._ask_host, self._changed = profiles, shared, ask_host, changed
+        self.turn = threading.Lock()
+        self.absent = AbsentGrants()
+        places = scene.places
+        self._roots = [os.path.realpath("/tmp"), *([places.workspace] if scene.workspace_writable else [])]
+        self._granted = [os.path.realpath(path) for profile in profiles for path in profile.write]
+        self._writable = [*self._roots, places.tool_cache, *filter(_below_the_system, self._granted)]
+
+    @cached_property
+    def guard(self) -> Guard:
+        base = self._profiles[0]
+        return Guard(
+            self.scene.places,
+            self.scene.caller.cwd,
+            self.scene.environ,
+            protect=tuple(map(os.path.realpath, base.protect)),
+            granted=self._granted,
+            watched=all(profile.watch for profile in self._profiles),
+        )
+
+    @property
+    def guarded(self) -> bool:
+        """Whether any sandbox has been opened. A line that ran wholly unconfined is the user's own work."""
+        return "guard" in vars(self)
+
+    def plantable(self, path: str) -> bool:
+        """Whether a command of this line could have written the real `path`."""
+        return any(layout.access(path) in ("write", "scratch") for layout in self._layouts.values())
+
+    def program(self, name: str) -> str | None:
+        """One that we rely on ourselves, so never from where a command can write."""
+        return survey.system_program(name, self.scene.environ, self._writable)
+
+    @cached_property
+    def bash(self) -> str:
+        return self.program("bash") or os.path.realpath("/bin/bash")
+
+    @cached_property
+    def _layouts(self) -> dict[Profile, Layout]:
+        return {
+            profile: self._layout(profile) for profile in dict.fromkeys(self._profiles) if profile.enabled
+        }
+
+    @cached_property
+    def _common(self) -> Wanted:
+        scene, places = self.scene, self.scene.places
+        cache = [places.tool_cache] if environment.prepare_cache(places, scene.environ) else []
+        # A command that could make one of our folders could put a policy in it.
+        for folder in (places.config, places.state, places.cache):
+            if within_any(folder, (*self._roots, *self._granted)):
+                with contextlib.suppress(OSError):
+                    os.makedirs(folder, mode=0o700, exist_ok=True)
+        # /tmp does not make a home folder inside it writable, though a workspace around it does.
+        around_home = scene.workspace_writable and within(places.home, places.workspace)
+        read_only = [] if around_home or places.home in self._roots else [places.home]
+        read_only += [] if scene.workspace_writable or places.workspace == "/" else [places.workspace]
+        ours = [places.config, places.cache, *scene.policy.files, *filter(None, [scene.policy.audit])]
+        return Wanted(
+            read_only=survey.existing(read_only),
+            writable=[*self._roots, *cache, *self.guard.writable],
+            protected=[
+                *self.guard.read_only,
+                *survey.existing(ours),
+                *(path for path in survey.own_code() if not within(places.workspace, path)),
+                *survey.program_folders_in_tmp(scene.environ, places.workspace),
+            ],
+            pinned=self.guard.pinned,
+            sealed=survey.existing(scene.sealed),
+        )
+
+    def _layout(self, profile: Profile) -> Layout:
+        common, places = self._common, self.scene.places
+        self.absent.stand_in(os.path.realpath(path) for path in profile.write)
+        public = [path for agent in self._agents(profile) for path in agent.read]
+        return arrange(
+            replace(
+                common,
+                granted=survey.existing(profile.write),
+                uncovered=survey.existing([*profile.read, *profile.sockets, *public, *self._needed(profile)]),
+                protected=[*common.protected, *survey.existing(profile.protect)],
+                hidden=[
+                    *self.scene.credentials,
+                    *survey.hidden(profile.hide, (places.home, places.workspace)),
+                ],
+                private_tmp=profile.tmp == "private",
+            )
+        )
+
+    def _needed(self, profile: Profile) -> list[str]:
+        """What a private /tmp would take away, and a command cannot do without."""
+        paths = (self.scene.places.home, *survey.own_code())
+        return [path for path in paths if path.startswith("/tmp/")] if profile.tmp == "private" else []
+
+    def _agents(self, profile: Profile) -> list[known.SigningAgent]:
+        sockets = survey.existing(profile.sockets)
+        agents = known.signing_agents(self.scene.places.home, self.scene.environ) if sockets else []
+        return [agent for agent in agents if agent.socket in sockets]
+
+    def open(self, profile: Profile, segment: str = "", forbidden: Sequence[str] = ()) -> Sandbox:
+        """Close its `undo` when done. `forbidden` are git subcommands that it must not run."""
+        scene = self.scene
+        if not profile.enabled:
+            return Sandbox(profile, dict(scene.environ), self._changed)
+        bwrap = self.program("bwrap")
+        if bwrap is None:
+            raise SandboxUnavailable(NO_BWRAP)
+        loopback, gateway = self._shared.network(bwrap, self.bash)
+        layout = self._layouts.get(profile) or self._layout(profile)
+
+        def report(block: Block, pid: int = 0) -> None:
+            self.reporter.report(replace(block, segment=segment), pid)
+
+        def suspect(block: Block, pid: int) -> None:
+            self.reporter.suspect(replace(block, segment=segment), pid)
+
+        def denial(argv: Sequence[str], cwd: str) -> Block | None:
+            if argv[0] == "git" and set(argv[1:2]) & set(forbidden):
+                return Block(
+                    "exec", " ".join(argv[:2]), "", "a grant to fetch does not push", "run `git push`"
+                )
+            return exec_denial(argv, scene.policy, replace(scene.context, cwd=cwd))
+
+        lures = Lures(layout)
+        watcher = Watcher(
+            Writes(layout, scene.places, self.guard, self.absent, report),
+            Sockets(
+                self._shared.inside, [os.path.realpath(path) for path in profile.sockets], report, suspect
+            ),
+            ExecRules(
+                lambda name: scene.policy.may_deny(name) or (bool(forbidden) and name == "git"), denial
+            ),
+            lures,
+            report,
+            self.turn,
+        )
+        names = (*profile.env, *(name for agent in self._agents(profile) for name in agent.env))
+        environ = environment.build(scene.environ, names, layout, scene.places)
+        hosts = profile.hosts
+        if profile.registries:
+            from gatekeeper.network.registries import registry_grant
+
+            grant = registry_grant(profile.registries, scene.environ, scene.places.home, self._writable)
+            hosts += grant.hosts
+            environ.update(grant.environment)
+
+        def ask(host: str, port: int) -> bool:
+            return profile.overrides and self._ask_host(host, port, segment)
+
+        admitted = gateway.admit(
+            Access(hosts, profile.deny_hosts, profile.publish, scene.environ, report, ask)
+        )
+        network = {**admitted.environment, "GIT_SSH_COMMAND": f"ssh -o '{PROXY_COMMAND}'"}
+        if "NODE_OPTIONS" in environ:
+            network["NODE_OPTIONS"] += " " + environ["NODE_OPTIONS"]
+        files = {**_own_files(), **survey.ssh_config_copies()}
+        confinement = Confinement(bwrap, self.bash, loopback, layout, files, profile.watch, watcher)
+        sandbox = Sandbox(profile, {**environ, **network}, self._changed, confinement, frozenset(network))
+        sandbox.undo.callback(lures.close)
+        sandbox.undo.callback(admitted.close)
+        return sandbox
+
+    def report_reads(self, sandbox: Sandbox, segment: str = "") -> None:
+        """Name the hidden paths that something has reached for."""
+        if sandbox.confinement is None:
+            return
+        watcher = sandbox.confinement.watcher
+        paths = watcher.lures.taken()
+        if not paths and not watcher.programs & known.signing_programs():
+            return
+        for agent in known.signing_agents(self.scene.places.home, self.scene.environ):
+            if watcher.programs & set(agent.programs):
+                # What it needs is the agent, and never the keys.
+                paths = [path for path in paths if not within_any(path, agent.store)]
+                if agent not in self._agents(sandbox.profile):
+                    reason = "the signing agent runs outside the sandbox"
+                    self.reporter.suspect(
+                        Block("socket", agent.socket, segment, reason, grant_fix("socket", agent.socket))
+                    )
+        for path in paths:
+            if not watcher.programs & known.habitual_readers(path):
+                reason = "it may hold credentials, so the sandbox hides it"
+                self.reporter.report(Block("read", path, segment, reason, grant_fix("read", path)))
+
+    def close(self) -> None:
+        self.absent.close()
+        if self.guarded:
+            self.guard.close()
+
+
+def _below_the_system(path: str) -> bool:
+    return not within("/usr/bin", path)
+
+
+@cache
+def _own_files() -> dict[str, bytes]:
+    with open(NODE_PRELOAD, "rb") as file:
+        preload = file.read()
+    tunnel = broker.script(os.path.join(os.path.dirname(NODE_PRELOAD), "tunnel.py"))
+    return {NODE_PRELOAD_INSIDE: preload, TUNNEL: tunnel, cover.EMPTY: b""}

@@ -1,0 +1,199 @@
+"""Keep watch over one line's sandboxes: deadlines, masks, hidden reads and sweeps."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from gatekeeper.blocks import Block
+from gatekeeper.errors import GatekeeperError
+from gatekeeper.plants import ignored_env_file
+from gatekeeper.running.sandboxes import Sandbox, Sandboxes
+from gatekeeper.running.terminal import readable
+from gatekeeper.sandbox import cover
+from gatekeeper.sandbox.box import Box
+from gatekeeper.sandbox.process import Process
+from gatekeeper.sandbox.spawn import Launch
+
+TICK = 0.1  # seconds between looks at what the host has changed
+_GRACE = 2.0  # seconds between SIGTERM and SIGKILL
+
+
+class Wake:
+    """Lets other threads end a wait on descriptors. Ringing is safe after it has closed."""
+
+    def __init__(self) -> None:
+        self._fd = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> "Wake":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            os.close(self._fd)
+            self._fd = -1
+
+    def ring(self) -> None:
+        with self._lock:
+            if self._fd >= 0:
+                os.eventfd_write(self._fd, 1)
+
+    def wait(self, fds: list[int], seconds: float | None) -> list[int]:
+        """Those of `fds` that are readable."""
+        ready = readable([self._fd, *fds], seconds)
+        if self._fd in ready:
+            os.eventfd_read(self._fd)
+            ready.remove(self._fd)
+        return ready
+
+
+@dataclass(eq=False)
+class Member:
+    sandbox: Sandbox
+    process: Process
+    text: str
+    began: float = field(default_factory=time.monotonic)
+    timed_out: bool = False
+    kill_at: float | None = None
+    host_files: dict[str, int] = field(default_factory=dict)  # inodes at the last look
+
+
+class Supervisor:
+    def __init__(self, sandboxes: Sandboxes) -> None:
+        self.sandboxes = sandboxes
+        self.ended = False
+        self.complaints: list[str] = []
+        self._members: list[Member] = []
+        self._busy = 0
+        self._changed = threading.Condition()
+        self._looking = threading.Lock()
+
+    def complain(self, text: str) -> None:
+        if len(self.complaints) < 10:
+            self.complaints.append(text)
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """The line is not over while a thread is in here."""
+        with self._changed:
+            if self.ended:
+                raise GatekeeperError("its line has ended")
+            self._busy += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def running(
+        self, sandbox: Sandbox, launch: Launch, text: str, files: Mapping[str, bytes] | None
+    ) -> Iterator[Member]:
+        member = Member(sandbox, sandbox.start(launch, files), text)
+        self._members.append(member)
+        try:
+            if self.ended:
+                member.process.kill()
+            yield member
+        finally:
+            member.process.kill()
+            member.process.quiet.wait()
+            with self._looking:
+                self._members.remove(member)
+                self.sandboxes.report_reads(sandbox, text)
+
+    def stop(self, number: int) -> None:
+        """Signal every sandbox, and kill those that are still there after a moment."""
+        for member in list(self._members):
+            self._stop(member, number)
+
+    def _stop(self, member: Member, number: int) -> None:
+        member.process.signal(number)
+        member.kill_at = member.kill_at or time.monotonic() + _GRACE
+
+    def end(self) -> None:
+        """Kill all, and wait for the threads that serve segments."""
+        with self._changed:
+            self.ended = True
+            for member in list(self._members):
+                member.process.kill()
+            self._changed.wait_for(lambda: not self._busy)
+
+    def sweep(self) -> None:
+        sandboxes = self.sandboxes
+        if not sandboxes.guarded:
+            return
+        with sandboxes.turn:
+            blocks = sandboxes.guard.sweep()
+            for member in list(self._members):
+                if member.sandbox.confinement:
+                    member.sandbox.confinement.watcher.writes.forget()
+        for block in blocks:
+            sandboxes.reporter.report(block)
+
+    def look(self) -> None:
+        """Call every TICK."""
+        now = time.monotonic()
+        with self._looking:
+            for member in self._members:
+                limit = member.sandbox.profile.timeout
+                if member.kill_at and now >= member.kill_at:
+                    member.process.kill()
+                elif limit and now >= member.began + limit and not member.timed_out:
+                    member.timed_out = True
+                    reason = f"it ran for longer than {limit:g} seconds"
+                    self.sandboxes.reporter.report(
+                        Block("limit", "timeout", member.text, reason, f"--timeout {max(limit * 10, 60):g}")
+                    )
+                    self._stop(member, 15)
+                self.sandboxes.report_reads(member.sandbox, member.text)
+                if isinstance(member.process, Box) and (init := member.process.init):
+                    self._cover_again(member, member.process, init)
+
+    def _cover_again(self, member: Member, box: Box, init: int) -> None:
+        scene, layout, profile = self.sandboxes.scene, box.confinement.layout, member.sandbox.profile
+        env_file = ignored_env_file(scene.places, scene.environ)
+        hidden = {*layout.hidden, *scene.credential_paths, *profile.hide, *filter(None, [env_file])}
+        protected = {path for path, access in layout.mounts.items() if access == "protect"} | {
+            *profile.protect
+        }
+        for paths, hide in ((hidden, True), (protected - hidden, False)):
+            changed = [os.path.realpath(path) for path in paths if self._is_new(member, path)]
+            for path in cover.uncovered(
+                init, [path for path in changed if self._wanted(path, hide, box)], hide
+            ):
+                try:
+                    cover.cover(init, path, hide)
+                except OSError as error:
+                    if box.init and not box.quiet.is_set():
+                        box.kill()
+                        reason = f"it changed on the host and could not be covered again ({error.strerror})"
+                        block = Block(
+                            "read" if hide else "write", path, member.text, reason, "start it again"
+                        )
+                        self.sandboxes.reporter.report(block)
+
+    @staticmethod
+    def _is_new(member: Member, path: str) -> bool:
+        if not os.access(path, os.F_OK):
+            return False
+        try:
+            status = os.stat(path)
+        except OSError:
+            return False
+        known, member.host_files[path] = member.host_files.get(path), status.st_ctime_ns
+        return known != status.st_ctime_ns
+
+    @staticmethod
+    def _wanted(path: str, hide: bool, box: Box) -> bool:
+        """False for a path that a grant has lifted."""
+        layout = box.confinement.layout
+        if not (os.path.isfile(path) or os.path.isdir(path)):
+            return False
+        if path in layout.mounts:
+            return layout.mounts[path] == ("hide" if hide else "protect")
+        return path not in layout.lifted and layout.access(path) not in ("hide", "scratch")

@@ -1,0 +1,130 @@
+"""A pseudo-terminal of the command's own, and one-key questions on the caller's terminal.
+
+The caller's terminal never enters a sandbox: a job could go on reading what is typed into it.
+"""
+
+import contextlib
+import fcntl
+import os
+import select
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+
+from gatekeeper.caller import Caller, write_all
+from gatekeeper.running.relay import Relay, Tail
+
+_OFLAG, _LFLAG, _CC = 1, 3, 6
+
+
+def in_foreground(pid: int) -> bool:
+    """The kernel stops a background reader only of its own terminal, which the service's is not."""
+    if pid == 0:  # a segment, whose terminal is the line's own
+        return True
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    return fields[5] in (fields[2], b"-1")
+
+
+@contextlib.contextmanager
+def raw(fd: int) -> Iterator[None]:
+    before = termios.tcgetattr(fd)
+    tty.setraw(fd, termios.TCSANOW)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(termios.error):  # the window has been closed
+            termios.tcsetattr(fd, termios.TCSANOW, before)
+
+
+def ask_key(caller: Caller, text: str, keys: str, withdrawn: Callable[[], bool]) -> str:
+    """Show `text` and wait for one of `keys`. Enter, Escape, Ctrl-C and Ctrl-D give ""."""
+    keyboard, screen = caller.fds[0], caller.fds[2]
+    key = ""
+    with contextlib.suppress(OSError, termios.error), raw(keyboard):
+        termios.tcflush(keyboard, termios.TCIFLUSH)  # what was typed ahead answers nothing
+        # A command may have left the text invisible, or another character set selected.
+        write_all(screen, b"\x0f\x1b[0m" * ("NO_COLOR" not in caller.environ))
+        write_all(screen, text.replace("\n", "\r\n").encode(errors="replace"))
+        while not withdrawn():
+            if readable([keyboard], 0.1):
+                typed = os.read(keyboard, 1).decode(errors="replace").lower()
+                if typed in (*keys, "", "\r", "\n", "\x1b", "\x03", "\x04"):
+                    key = typed if typed in keys else ""
+                    termios.tcflush(
+                        keyboard, termios.TCIFLUSH
+                    )  # nor does the Enter after it reach the command
+                    break
+        write_all(screen, f"{key}\r\n".encode())
+    return key
+
+
+def readable(fds: list[int], seconds: float | None) -> list[int]:
+    """As `select`, which cannot take the high numbers of a busy service."""
+    poller = select.poll()
+    for fd in fds:
+        poller.register(fd, select.POLLIN)
+    return [fd for fd, _ in poller.poll(None if seconds is None else max(seconds, 0) * 1000)]
+
+
+class Terminal:
+    def __init__(self, caller: Caller, tail: Tail) -> None:
+        self._caller = caller
+        on = [number for number in (1, 2, 0) if os.isatty(caller.fds[number])]
+        self._screen = caller.fds[on[0]]
+        self._undo = contextlib.ExitStack()
+        self._master, self.slave = os.openpty()
+        self._undo.callback(os.close, self._master)
+
+        modes = termios.tcgetattr(self._screen)
+        # In a pipeline the caller's terminal stays as it is, and does the echo and the line ends itself.
+        if 0 in on and 1 in on and in_foreground(caller.pid):
+            self._undo.enter_context(raw(caller.fds[0]))
+        else:
+            modes[_OFLAG] &= ~termios.OPOST
+            modes[_LFLAG] &= ~termios.ECHO
+        termios.tcsetattr(self.slave, termios.TCSANOW, modes)
+        self._end_of_file = modes[_CC][termios.VEOF]
+        self.resize()
+
+        self._output = Relay(os.dup(self._master), self._screen, tail)
+        if 0 in on:
+            stop, stopper = os.pipe()
+            typist = threading.Thread(target=self._carry_keys, args=[stop], daemon=True)
+            typist.start()
+            self._undo.callback(os.close, stop)
+            self._undo.callback(typist.join)
+            self._undo.callback(os.close, stopper)
+
+    def resize(self) -> None:
+        with contextlib.suppress(OSError):
+            fcntl.ioctl(
+                self._master, termios.TIOCSWINSZ, fcntl.ioctl(self._screen, termios.TIOCGWINSZ, bytes(8))
+            )
+
+    def paused(self) -> threading.Lock:
+        """While this is held the command can neither draw over a question nor get its answer."""
+        return self._output.turn
+
+    def _carry_keys(self, stop: int) -> None:
+        keyboard, typed = self._caller.fds[0], b""
+        with contextlib.suppress(OSError):
+            while stop not in (readable([stop], 0.01) if typed else readable([keyboard, stop], None)):
+                if not typed and not in_foreground(self._caller.pid):
+                    readable([stop], 0.1)
+                    continue
+                with self.paused():
+                    if not typed and readable([keyboard], 0):
+                        typed = os.read(keyboard, 4096) or self._end_of_file
+                        if not os.isatty(keyboard):  # hung up
+                            return
+                with contextlib.suppress(BlockingIOError):
+                    typed = typed[os.write(self._master, typed) :]
+
+    def detach(self) -> None:
+        self._output.detach()
+        self._undo.close()

@@ -1,0 +1,225 @@
+"""Git's transport, which alone may reach the remote with the user's credentials.
+
+Git and its hooks stay in the base sandbox. There the stub stands in for ssh and for
+`git-remote-http`, and what it asks for runs in a sandbox of its own if it is one of the
+repository's remotes. A password goes from the user's own helper straight to that transport.
+"""
+
+import contextlib
+import netrc
+import os
+import shlex
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+
+from gatekeeper.data import table
+from gatekeeper.network.hosts import PRIVATE, normalise_pattern
+from gatekeeper.network.remotes import Endpoint, remote_endpoint
+from gatekeeper.plants import sandbox_made_remotes
+from gatekeeper.policy.model import Profile
+from gatekeeper.running import broker
+from gatekeeper.running.broker import Call
+from gatekeeper.running.grants import trusted_path
+from gatekeeper.running.sandboxes import PROXY_COMMAND, Sandboxes
+from gatekeeper.sandbox import known
+from gatekeeper.sandbox.layout import OURS
+
+SSH = f"{OURS}/ssh"
+CREDENTIAL_HELPER = f"{OURS}/credential"
+
+
+@dataclass(frozen=True)
+class Errand:
+    """One run of a transport program."""
+
+    argv: Sequence[str]
+    profile: Profile
+    environ: Mapping[str, str] = field(default_factory=dict)
+    forbidden: Sequence[str] = ()
+    credential: Callable[[], bytes] | None = None
+
+
+class Transport:
+    environment = MappingProxyType({"GIT_SSH_COMMAND": SSH, "GIT_SSH_VARIANT": "ssh"})
+
+    def __init__(self, sandboxes: Sandboxes) -> None:
+        self._sandboxes, self._scene = sandboxes, sandboxes.scene
+        self._git = sandboxes.program("git")
+        folder = self._on_host([self._git or "git", "--exec-path"]).strip()
+        helper = os.path.realpath(f"{folder}/git-remote-http")
+        self._helpers = (
+            {os.path.realpath(f"{folder}/git-remote-http{s}") for s in ("", "s")} if folder else set()
+        )
+        self._helper = helper
+
+    def files(self, channel: int) -> dict[str, bytes]:
+        """What stands in for the transports in the base sandbox."""
+        helpers = filter(os.path.isfile, self._helpers)
+        return {
+            SSH: broker.stub_script(channel, "ssh", "ssh"),
+            **dict.fromkeys(helpers, broker.stub_script(channel, "http", "git-remote-http")),
+        }
+
+    def errand(self, call: Call, base: Profile, direction: str | None, approved: bool) -> Errand:
+        """The granted transport, or else the same program with no more than the base sandbox has."""
+        remotes = self._remotes(call, approved) if direction else None
+        if call.what == "ssh":
+            plain = Errand(["ssh", "-o", PROXY_COMMAND, *call.argv[1:]], base, call.environ)
+            return (remotes and direction and self._ssh(call, remotes, base, direction)) or plain
+        plain = Errand([self._helper, *call.argv[1:]], base, call.environ)
+        return (remotes and self._http(call, remotes, base, direction == "push")) or plain
+
+    def _on_host(self, argv: Sequence[str], cwd: str = "/", given: str = "", **variables: str) -> str:
+        """The output of one of the user's own programs, or "" if it fails."""
+        environ = {k: v for k, v in self._scene.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
+        environ["PATH"] = ":".join(trusted_path(environ, self._sandboxes.plantable)) or "/usr/bin:/bin"
+        with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
+            done = subprocess.run(
+                argv,
+                cwd=cwd,
+                env={**environ, "GIT_TERMINAL_PROMPT": "0", **variables},
+                input=os.fsencode(given),
+                capture_output=True,
+                timeout=60,
+                check=True,
+                start_new_session=True,
+            )
+            return os.fsdecode(done.stdout)
+        return ""
+
+    def _remotes(self, call: Call, approved: bool) -> "_Remotes | None":
+        """Those of the caller's repository, if no command can have written its config."""
+        if self._git is None:
+            return None
+        claimed = {"GIT_DIR": call.environ["GIT_DIR"]} if "GIT_DIR" in call.environ else {}
+        asked = [self._git, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir"]
+        folders = self._on_host(asked, call.cwd, "", **claimed).split("\n")[:-1]
+        if len(folders) != 2 or self._sandboxes.plantable(os.path.realpath(folders[1] + "/config")):
+            return None
+        # From here on git reads only the common folder, whose config is mounted read-only.
+        common = os.path.realpath(folders[1])
+        remotes = _Remotes({"GIT_DIR": common, "GIT_COMMON_DIR": common})
+        config = self._on_host([self._git, "config", "-z", "--list"], "/", "", **remotes.where)
+        pairs = [entry.partition("\n")[::2] for entry in config.split("\0")]
+        remotes.ssh_command = dict(pairs).get("core.sshcommand", "")
+        # A remote that a command added is one that a command chose, so a person must have seen the line.
+        made = frozenset() if approved else sandbox_made_remotes(self._scene.places)
+        unchosen = {
+            key[7:].rpartition(".")[0] for key, url in pairs if key.startswith("remote.") and url in made
+        }
+        for row in self._on_host([self._git, "remote", "-v"], "/", "", **remotes.where).splitlines():
+            name, _, rest = row.partition("\t")
+            url = rest.rpartition(" (")[0]
+            if name not in unchosen and (endpoint := remote_endpoint(url)):
+                remotes.endpoints[url] = endpoint
+        remotes.git_dir = os.path.realpath(folders[0])
+        return remotes
+
+    def _http(self, call: Call, remotes: "_Remotes", base: Profile, pushing: bool) -> Errand | None:
+        url = call.argv[-1]
+        endpoint = remotes.endpoints.get(url)
+        if len(call.argv) != 3 or endpoint is None or not endpoint.scheme.startswith("http"):
+            return None
+        settings = [
+            ("core.hooksPath", os.devnull),
+            ("credential.helper", ""),
+            ("credential.helper", CREDENTIAL_HELPER),
+        ]
+        environ = {**remotes.where, "GIT_DIR": remotes.git_dir, "GIT_CONFIG_COUNT": str(len(settings))}
+        for number, (key, value) in enumerate(settings):
+            environ |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        name = call.argv[1] if call.argv[1].replace("-", "").replace("_", "").isalnum() else url
+        return Errand(
+            [self._git or "git", f"remote-{endpoint.scheme}", name.lstrip("-"), url],
+            replace(base, hosts=(*base.hosts, _grant(endpoint))),
+            environ,
+            forbidden=() if pushing else table("grants")["http"]["senders"],
+            credential=lambda: self._credential(url, endpoint, remotes),
+        )
+
+    def _credential(self, url: str, endpoint: Endpoint, remotes: "_Remotes") -> bytes:
+        asked = [self._git or "git", "credential", "fill"]
+        rows = self._on_host(asked, "/", f"url={url}\n\n", **remotes.where).splitlines(keepends=True)
+        answer = "".join(row for row in rows if row.startswith(("username=", "password=")))
+        with contextlib.suppress(OSError, netrc.NetrcParseError):
+            if not answer and (
+                entry := netrc.netrc(f"{self._scene.places.home}/.netrc").hosts.get(endpoint.host)
+            ):
+                answer = f"username={entry[0]}\npassword={entry[2]}\n"
+        return os.fsencode(answer)
+
+    def _ssh(self, call: Call, remotes: "_Remotes", base: Profile, direction: str) -> Errand | None:
+        """The arguments are made anew from the remote's URL: ssh's options can run anything."""
+        rules, environ = table("grants")["ssh"], self._scene.environ
+        try:
+            destination, (service, path) = call.argv[-2], shlex.split(call.argv[-1])
+        except (IndexError, ValueError):
+            return None
+        for endpoint in remotes.endpoints.values():
+            named = f"{endpoint.user}@{endpoint.host}".removeprefix("@")
+            if (endpoint.scheme, named.lower(), endpoint.path) == ("ssh", destination.lower(), path):
+                break
+        else:
+            return None
+        if service not in rules[direction]:
+            return None
+        command = (
+            environ.get("GIT_SSH_COMMAND")
+            or remotes.ssh_command
+            or shlex.quote(environ.get("GIT_SSH", "ssh"))
+        )
+        ssh = [
+            "/bin/sh",
+            "-c",
+            f'{command} "$@"',
+            "ssh",
+            *(["-p", str(endpoint.port)] * (endpoint.port != 22)),
+        ]
+        # The user's ssh configuration may give the name another host, port, key or agent.
+        rows = [row.partition(" ")[::2] for row in self._on_host([*ssh, "-G", destination]).splitlines()]
+        settings, home = dict(rows), self._scene.places.home
+        port = settings.get("port", "")
+        real = replace(
+            endpoint,
+            host=settings.get("hostname", endpoint.host),
+            port=int(port) if port.isdigit() else endpoint.port,
+        )
+        files = [value for key, value in rows if key in ("identityfile", "certificatefile")]
+        profile = replace(
+            base,
+            hosts=(*base.hosts, _grant(real)),
+            read=(*base.read, *known.expand([*rules["read"], *files], home, environ)),
+            sockets=(
+                *base.sockets,
+                *known.expand([*rules["sockets"], settings.get("identityagent", "")], home, environ),
+            ),
+            env=(*base.env, *rules["env"]),
+        )
+        options = [
+            "-o",
+            PROXY_COMMAND,
+            "-o",
+            "ControlPath=none",
+            "-o",
+            "UpdateHostKeys=no",
+            "-o",
+            "SendEnv=GIT_PROTOCOL",
+        ]
+        protocol = {"GIT_PROTOCOL": "version=2"} if call.environ.get("GIT_PROTOCOL") == "version=2" else {}
+        quoted = "'" + path.replace("'", "'\\''") + "'"
+        return Errand([*ssh, *options, destination, f"{service} {quoted}"], profile, protocol)
+
+
+@dataclass
+class _Remotes:
+    where: dict[str, str]  # the variables that point git at the repository
+    git_dir: str = ""
+    ssh_command: str = ""
+    endpoints: dict[str, Endpoint] = field(default_factory=dict)  # by URL, after `insteadOf`
+
+
+def _grant(endpoint: Endpoint) -> str:
+    """That name and port alone, on a private address too: the user's own remote may well be on one."""
+    return normalise_pattern(PRIVATE + endpoint.pattern)

@@ -1,0 +1,242 @@
+"""One bwrap sandbox, from its start until its last process has gone."""
+
+import contextlib
+import errno
+import json
+import os
+import select
+import signal
+import socket
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from gatekeeper.errors import SandboxUnavailable
+from gatekeeper.sandbox import kernel, seccomp, spawn
+from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, unavailable
+from gatekeeper.sandbox.layout import Layout, mount_arguments
+from gatekeeper.sandbox.loopback import Loopback
+from gatekeeper.sandbox.process import Process, shell_status
+from gatekeeper.sandbox.spawn import Launch
+from gatekeeper.sandbox.traps import Listener
+from gatekeeper.sandbox.watcher import Watcher
+
+ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--cap-drop", "ALL"),  # as root, bwrap would keep nearly all
+    *("--new-session", "--die-with-parent", "--as-pid-1"),
+)
+
+# Process 1. bwrap's own would end with the command and take background jobs along. This one reports
+# the status, says whether anything else lives (`kill -0 -1`), and stays for as long as something does.
+_INIT = """\
+trap : INT TERM HUP QUIT USR1 USR2 ALRM PIPE
+exec 2>/dev/null
+{take_terminal}
+(
+    {limits} true || exit
+    unset SHLVL
+    echo started >&{control}
+    exec -a "$0" -- "$@" 2>&{stderr} {stderr}>&- {control}>&- {noise}>&-
+)
+status=$?
+exec {close_all}
+kill -0 -1 && others=job || others=alone
+echo $status $others >&{control}
+while kill -0 -1; do read -t 0.2 -u {control}; (($? > 128)) || exit; done
+"""
+
+
+@dataclass(frozen=True)
+class Confinement:
+    bwrap: str
+    bash: str
+    loopback: Loopback
+    layout: Layout
+    files: Mapping[str, bytes]  # shown read-only at these paths
+    watch: bool
+    watcher: Watcher
+
+
+class Box(Process):
+    def __init__(self, launch: Launch, confinement: Confinement, changed: Callable[[], None]) -> None:
+        super().__init__(launch, changed)
+        self.confinement = confinement
+        self.init: int | None = None  # its process 1, in our PID namespace, while the command may run
+        self._bwrap: int | None = None
+        self._ended_by: int | None = None  # a signal that came before the command could take it
+        self._lock = threading.Lock()
+
+    def signal(self, number: int) -> None:
+        with self._lock, contextlib.suppress(ProcessLookupError):
+            if self.init:
+                os.killpg(self.init, number)
+            elif self._bwrap:
+                self._ended_by = number
+
+    def kill(self) -> None:
+        self.signal(signal.SIGKILL)  # the kernel ends a PID namespace with its first process
+
+    def _run(self) -> None:
+        _check_limits(self.launch)
+        with contextlib.ExitStack() as stack:
+            control, theirs = map(
+                stack.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            )
+            info, noise = (stack.enter_context(open(os.memfd_create("bwrap"), "rb", 0)) for _ in range(2))
+            with theirs:
+                pid, listener, names = self._start(theirs.fileno(), info.fileno(), noise.fileno())
+            self._bwrap = pid
+            self.started.set()
+            try:
+                ran = self._serve(pid, control, info.fileno(), listener, names)
+            except BaseException:
+                self.kill()
+                os.kill(pid, signal.SIGKILL)
+                raise
+            finally:
+                with self._lock:
+                    self.init = self._bwrap = None
+                if listener:
+                    listener.close()
+                status = shell_status(os.waitpid(pid, 0)[1])
+            if not ran:
+                raise unavailable(os.pread(noise.fileno(), 2000, 0).decode(errors="replace"))
+            self._settle(status, quiet=True)
+
+    def _start(self, control: int, info: int, noise: int) -> tuple[int, Listener | None, dict[int, str]]:
+        choices: list[seccomp.Tracing] = ["all"] if self.confinement.watch else ["sockets", "none"]
+        for tracing in choices:
+            filters = seccomp.filters(tracing)
+            try:
+                pid, fds = self._spawn(filters, control, info, noise)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise unavailable(str(error.strerror)) from error
+            else:
+                return pid, Listener(fds[0]) if fds else None, filters.names
+        raise SandboxUnavailable(OTHER_SUPERVISOR)
+
+    def _spawn(self, filters: seccomp.Filters, control: int, info: int, noise: int) -> tuple[int, list[int]]:
+        launch, confinement = self.launch, self.confinement
+        fds = dict(launch.fds)
+
+        def number_for(fd: int) -> int:
+            number = spawn.free_numbers(fds, 1)[0]
+            fds[number] = fd
+            return number
+
+        with contextlib.ExitStack() as stack:
+
+            def descriptor_of(data: bytes) -> int:
+                fd = spawn.memory_file(data)
+                stack.callback(os.close, fd)
+                return number_for(fd)
+
+            # bwrap's complaints go to us, so that they are never taken for the command's.
+            script = _init_script(launch, number_for(control), number_for(fds[2]), number_for(noise))
+            fds[2] = noise
+            options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of)]
+            for path, data in confinement.files.items():
+                options += ["--perms", "0555", "--ro-bind-data", str(descriptor_of(data)), path]
+            for variable in launch.environ.items():  # not bwrap's own: a loader variable would reach it
+                options += ["--setenv", *variable]
+            options += ["--chdir", launch.cwd, "--info-fd", str(number_for(info))]
+            options += ["--seccomp", str(descriptor_of(filters.refusals))]
+            if any("\0" in option for option in options):
+                raise SandboxUnavailable("a path or a variable holds a NUL character. Remove it.")
+            packed = descriptor_of(os.fsencode("\0".join(options) + "\0"))
+            argv = [confinement.bwrap, "--args", str(packed), confinement.bash, "--norc", "-pc", script]
+            argv += [launch.name or launch.argv[0], *launch.argv]
+
+            def become(report: socket.socket) -> None:
+                confinement.loopback.join()
+                spawn.inherit(launch, fds, report)
+                if filters.traps:
+                    spawn.hand_over(
+                        report, [kernel.load_listening_filter(filters.seccomp_number, filters.traps)]
+                    )
+                try:
+                    os.execve(argv[0], argv, {})
+                except OSError as error:
+                    os.write(2, f"{argv[0]}: {error.strerror}".encode())
+                    raise
+
+            return spawn.fork(become)
+
+    def _serve(
+        self, pid: int, control: socket.socket, info: int, listener: Listener | None, names: dict[int, str]
+    ) -> bool:
+        """Answer traps and follow process 1 until bwrap exits. Returns whether the command began."""
+        ran = False
+        exited = os.pidfd_open(pid)
+        poller = select.poll()
+        for fd in (control.fileno(), exited, *([listener.fd] if listener else [])):
+            poller.register(fd, select.POLLIN)
+        answer = self.confinement.watcher.answer
+        try:
+            while True:
+                for fd, events in poller.poll():
+                    if listener and fd == listener.fd and events & select.POLLIN:
+                        if trap := listener.receive():
+                            answer(listener, trap, names[trap.number])
+                    elif fd == exited:
+                        if not _readable(control):
+                            return ran
+                    elif fd == control.fileno() and (message := control.recv(64)):
+                        self._heard(message.split(), info, first=not ran)
+                        ran = ran or message == b"started\n"
+                    else:
+                        poller.unregister(fd)
+        finally:
+            os.close(exited)
+
+    def _heard(self, words: list[bytes], info: int, first: bool) -> None:
+        """Code in the sandbox can forge these. That gains it a false status or an early death."""
+        if first:
+            if words == [b"started"]:
+                with self._lock:
+                    self.init = json.loads(os.pread(info, 4096, 0))["child-pid"]
+                if self._ended_by:
+                    self.signal(self._ended_by)
+        elif len(words) == 2 and words[0].isdigit():
+            alone = words[1] == b"alone"
+            if alone:
+                self.kill()
+            self._settle(int(words[0]) & 0xFF, quiet=alone)
+
+
+def _readable(control: socket.socket) -> bool:
+    try:
+        return bool(control.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT))
+    except OSError:
+        return False
+
+
+def _init_script(launch: Launch, control: int, stderr: int, noise: int) -> str:
+    limits = "" if launch.memory is None else f"ulimit -d {launch.memory // 1024} 2>&{noise} &&"
+    if launch.processes is not None:  # here, so that only this sandbox's are counted; process 1 is ours
+        limits += f" ulimit -u {launch.processes + 1} 2>&{noise} &&"
+    terminal = stderr if launch.terminal == 2 else launch.terminal
+    return _INIT.format(
+        control=control,
+        stderr=stderr,
+        noise=noise,
+        limits=limits,
+        # A session leader that opens a terminal takes it as its controlling one.
+        take_terminal="" if terminal is None else f": <>/proc/self/fd/{terminal}",
+        close_all=" ".join(f"{fd}>&-" for fd in (*launch.fds, stderr, noise) if fd != 2),
+    )
+
+
+def _check_limits(launch: Launch) -> None:
+    if launch.processes is None:
+        return
+    if os.geteuid() == 0:
+        raise SandboxUnavailable(
+            "`processes` cannot be enforced: the kernel exempts root. Run as an ordinary user, or drop the limit."
+        )
+    if tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2]) < (5, 14):
+        raise SandboxUnavailable(
+            "`processes` cannot be enforced: before Linux 5.14 it counts all of the user's. Drop the limit."
+        )

@@ -1,0 +1,136 @@
+"""System calls that Python 3.11 does not wrap. The only place that uses ctypes."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import struct
+
+CLONE_NEWNS = 0x00020000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWNET = 0x40000000
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
+AT_FDCWD = -100
+
+_NS_GET_USERNS = 0xB701
+_PIDFD_GETFD = 438  # the same on every architecture
+_PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
+_SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
+_PAGE = 4096
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_long = ctypes.c_long
+# Bound now: after a fork, looking a symbol up could wait for a lock that another thread held.
+_syscall, _prctl, _setns, _mount = _libc.syscall, _libc.prctl, _libc.setns, _libc.mount
+_connect, _read_vm, _write_vm = _libc.connect, _libc.process_vm_readv, _libc.process_vm_writev
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+def setns(fd: int, kind: int) -> None:
+    _checked(_setns(fd, kind))
+
+
+def owning_user_namespace(fd: int) -> int:
+    owner = fcntl.ioctl(fd, _NS_GET_USERNS)
+    os.set_inheritable(owner, False)
+    return owner
+
+
+def mount(source: str, target: str, kind: str, flags: int) -> None:
+    _checked(_mount(os.fsencode(source), os.fsencode(target), kind.encode(), _long(flags), None))
+
+
+def die_with_parent() -> None:
+    _checked(_prctl(_PR_SET_PDEATHSIG, _long(9), _long(0), _long(0), _long(0)))
+
+
+def connect(fd: int, address: bytes) -> None:
+    """`connect` with a raw `sockaddr`, and with none of Python's retries."""
+    _checked(_connect(fd, address, len(address)))
+
+
+def load_listening_filter(seccomp_number: int, program: bytes) -> int:
+    """Put this thread under a filter, and return the descriptor on which its traps arrive."""
+    _checked(_prctl(_PR_SET_NO_NEW_PRIVS, _long(1), _long(0), _long(0), _long(0)))
+    code = ctypes.create_string_buffer(program, len(program))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
+    # Linux 5.19 added the second flag. It keeps most signals from interrupting a trapped call.
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLE_RECV, _NEW_LISTENER):
+        listener: int = _syscall(_long(seccomp_number), _long(_SET_MODE_FILTER), _long(flags), header)
+        if listener >= 0 or ctypes.get_errno() != errno.EINVAL:
+            break
+    return _checked(listener)
+
+
+def copy_descriptor(thread: int, fd: int) -> int:
+    """A duplicate of another process's descriptor."""
+    try:
+        pidfd = os.pidfd_open(thread)
+    except OSError:  # not the first thread of its process
+        pidfd = os.pidfd_open(int(status_of(thread)["Tgid"]))
+    try:
+        return _checked(_syscall(_long(_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
+    finally:
+        os.close(pidfd)
+
+
+def status_of(pid: int) -> dict[str, str]:
+    with open(f"/proc/{pid}/status", errors="replace") as file:
+        return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
+
+
+class Memory:
+    """Reads and writes other processes. It reuses one buffer, so each thread needs its own."""
+
+    def __init__(self) -> None:
+        self._buffer = ctypes.create_string_buffer(_PAGE + 1)
+        self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
+        self._remote = (ctypes.c_size_t * 2)()
+        self._vectors = (self._local, _long(1), self._remote, _long(1), _long(0))
+
+    def _fetch(self, pid: int, address: int, size: int) -> None:
+        self._remote[:] = [address, size]
+        if _checked(_read_vm(pid, *self._vectors)) != size:
+            raise OSError(errno.EFAULT, "short read")
+
+    def read(self, pid: int, address: int, size: int) -> bytes:
+        """At most a page."""
+        self._fetch(pid, address, size)
+        return self._buffer.raw[:size]
+
+    def write(self, pid: int, address: int, data: bytes) -> None:
+        self._buffer.raw = data
+        self._remote[:] = [address, len(data)]
+        _checked(_write_vm(pid, *self._vectors))
+
+    def string(self, pid: int, address: int, limit: int = _PAGE) -> str:
+        found = b""
+        while len(found) < limit:
+            size = _PAGE - address % _PAGE  # the next page may not be mapped
+            self._fetch(pid, address, size)
+            self._buffer[size] = b"\0"
+            piece = self._buffer.value
+            found += piece
+            if len(piece) < size:
+                return os.fsdecode(found)
+            address += size
+        raise OSError(errno.ENAMETOOLONG, "string too long")
+
+    def strings(self, pid: int, address: int) -> list[str]:
+        """A null-terminated array, such as `argv`, within the kernel's own limits."""
+        width = ctypes.sizeof(ctypes.c_void_p)
+        found: list[str] = []
+        room = 8 << 20
+        while address and (pointer := struct.unpack("P", self.read(pid, address, width))[0]):
+            found.append(self.string(pid, pointer, 33 * _PAGE))
+            address += width
+            room -= len(found[-1]) + width
+            if room < 0:
+                raise OSError(errno.E2BIG, "too many arguments")
+        return found

@@ -1,0 +1,110 @@
+"""The entries of `rules/tables/sandbox.toml`, as they stand for one user."""
+
+import fnmatch
+import os
+import pwd
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from gatekeeper.data import table
+
+_XDG = {"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share", "XDG_CACHE_HOME": ".cache"}
+_WINDOWS_PROFILES = "/mnt/c/Users"
+
+
+@lru_cache(maxsize=256)
+def matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
+
+
+def listed(key: str, text: str) -> bool:
+    """Whether `text` matches a pattern in one of the table's lists."""
+    return matcher(tuple(table("sandbox")[key])).match(text) is not None
+
+
+def expand(entries: Iterable[str], home: str, environ: Mapping[str, str]) -> list[str]:
+    """The absolute paths that table entries stand for. Wildcards give what exists now."""
+    paths: list[str] = []
+    wild: dict[str, list[str]] = {}
+    uid = str(os.geteuid())
+    for entry in entries:
+        first, slash, rest = entry.replace("$UID", uid).partition("/")
+        starts = [home if first == "~" else first]
+        if first.startswith("$"):
+            starts = [value for value in environ.get(first[1:], "").split(":") if value.startswith("/")]
+            if first[1:] in _XDG:
+                starts.append(f"{home}/{_XDG[first[1:]]}")
+        for start in starts:
+            path = os.path.normpath(start + slash + rest)
+            if "*" in rest or "?" in rest:
+                folder, name = os.path.split(path)
+                wild.setdefault(folder, []).append(name)
+            else:
+                paths.append(path)
+    for folder, names in wild.items():
+        paths += [f"{folder}/{name}" for name in filter(matcher(tuple(names)).match, names_in(folder))]
+    return list(dict.fromkeys(paths))
+
+
+def names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def credential_paths(home: str, environ: Mapping[str, str]) -> list[str]:
+    """Every place where credentials may lie, whether or not it exists."""
+    entries = table("sandbox")["hide"]
+    paths = expand(entries, home, environ)
+    # A scratch HOME must not uncover the real one.
+    others = {_account_home(), *(f"{_WINDOWS_PROFILES}/{name}" for name in names_in(_WINDOWS_PROFILES))}
+    for other in sorted(others - {home, ""}):
+        paths += expand((e for e in entries if e.startswith(("~", "$XDG"))), other, {})
+        if other.startswith(_WINDOWS_PROFILES):
+            paths += [f"{other}/{name}" for name in table("sandbox")["hide_windows"]]
+    # A variable may name a whole home folder, or /dev/null to switch a store off.
+    return [path for path in paths if path not in (home, "/", "/tmp") and not path.startswith("/dev/")]
+
+
+@lru_cache(maxsize=1)
+def _account_home() -> str:
+    try:
+        return os.path.realpath(pwd.getpwuid(os.geteuid()).pw_dir).rstrip("/")
+    except KeyError:
+        return ""
+
+
+@dataclass(frozen=True)
+class SigningAgent:
+    programs: tuple[str, ...]
+    socket: str
+    env: tuple[str, ...]
+    read: tuple[str, ...]
+    store: tuple[str, ...]
+
+
+def signing_agents(home: str, environ: Mapping[str, str]) -> list[SigningAgent]:
+    """Those that are running."""
+    return [
+        SigningAgent(
+            tuple(agent["programs"]),
+            os.path.realpath(path),
+            tuple(agent["env"]),
+            tuple(expand(agent["read"], home, environ)),
+            tuple(map(os.path.realpath, expand(agent["store"], home, environ))),
+        )
+        for agent in table("sandbox")["agent"]
+        for path in [path for path in expand(agent["sockets"], home, environ) if os.path.exists(path)][:1]
+    ]
+
+
+def signing_programs() -> set[str]:
+    return {program for agent in table("sandbox")["agent"] for program in agent["programs"]}
+
+
+def habitual_readers(path: str) -> set[str]:
+    """The programs that open the hidden `path` at every start, wanted or not."""
+    return set(table("sandbox")["quiet_reads"].get(os.path.basename(path), ()))

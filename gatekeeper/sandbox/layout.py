@@ -1,0 +1,148 @@
+"""What a sandbox sees of the disk. Pure: real paths in, mounts and bwrap arguments out."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gatekeeper.files import within, within_any
+
+OURS = "/dev/gatekeeper"  # on the sandbox's own /dev, so that no mount point is made on the disk
+
+# "scratch" is writable and vanishes with the sandbox.
+Access = Literal["write", "read", "protect", "hide", "scratch"]
+
+
+@dataclass(frozen=True)
+class Hidden:
+    path: str
+    folder: bool
+    names: tuple[str, ...] = ()  # of a folder's entries; reaching for one is reported
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Existing real paths, by what is asked for each."""
+
+    read_only: Sequence[str] = ()  # folders that lying in /tmp must not make writable
+    writable: Sequence[str] = ()  # the workspace, /tmp, caches
+    granted: Sequence[str] = ()  # write grants, which outrank hiding and protection of the same path
+    uncovered: Sequence[str] = ()
+    protected: Sequence[str] = ()
+    pinned: Sequence[str] = ()
+    hidden: Sequence[Hidden] = ()
+    sealed: Sequence[str] = ()  # our own folders, hidden whatever is granted
+    private_tmp: bool = False
+
+
+@dataclass(frozen=True)
+class Layout:
+    mounts: Mapping[str, Access]
+    hidden: Mapping[str, Hidden] = field(default_factory=dict)
+    sealed: Sequence[str] = ()
+    lifted: Collection[str] = ()  # what grants name
+
+    def mount_of(self, path: str) -> tuple[str, Access]:
+        """The innermost mount that holds `path`."""
+        while path not in self.mounts:
+            path = path.rpartition("/")[0] or "/"
+        return path, self.mounts[path]
+
+    def access(self, path: str) -> Access:
+        return self.mount_of(path)[1]
+
+    @property
+    def lures(self) -> list[str]:
+        """The entries of hidden folders that get a link, in the order in which the links are numbered."""
+        return [
+            path
+            for hidden in self.hidden.values()
+            for path in (f"{hidden.path}/{name}" for name in hidden.names)
+            if not any(within(mount, path) for mount in self.mounts)
+        ]
+
+
+def arrange(wanted: Wanted) -> Layout:
+    mounts: dict[str, Access] = {"/": "read", "/dev": "scratch", "/proc": "scratch"}
+    layout = Layout(mounts)
+    mounts.update(dict.fromkeys(wanted.writable, "write"))
+    if wanted.private_tmp:
+        mounts["/tmp"] = "scratch"
+    grants = [path for path in wanted.granted if not within_any(path, wanted.sealed)]
+    for path in wanted.read_only:
+        if layout.access(path) == "write" and path != "/tmp":
+            mounts[path] = "read"
+    mounts.update(dict.fromkeys(grants, "write"))
+
+    for path in sorted(wanted.protected):
+        if path not in grants and layout.access(path) == "write":
+            mounts[path] = "protect"
+    unhidden = Layout(dict(mounts))
+
+    masks = {}
+    lifted = {*grants, *wanted.uncovered}
+    for hidden in sorted(wanted.hidden, key=lambda hidden: hidden.path):
+        if hidden.path not in lifted and layout.access(hidden.path) not in ("hide", "scratch"):
+            mounts[hidden.path], masks[hidden.path] = "hide", hidden
+    for path in wanted.uncovered:
+        if layout.access(path) in ("hide", "scratch") and not within_any(
+            path, (*wanted.sealed, "/dev", "/proc")
+        ):
+            mounts[path] = "write" if unhidden.access(path) == "write" else "read"
+    for path in wanted.sealed:
+        if layout.access(path) not in ("hide", "scratch"):
+            mounts[path], masks[path] = "hide", Hidden(path, folder=True)
+
+    # A mount point cannot be renamed, but the folder that holds it can, and a new one can take its
+    # place. So each writable folder on the way to a mount becomes a mount too.
+    on_the_way = {folder for path in mounts for folder in _folders_above(path)}
+    for folder in sorted({*on_the_way, *wanted.pinned}):
+        if layout.access(folder) == "write":
+            mounts[folder] = "write"
+    return Layout(
+        dict(sorted(mounts.items(), key=lambda mount: mount[0].split("/"))), masks, wanted.sealed, lifted
+    )
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int]) -> list[str]:
+    """The bwrap arguments. `descriptor_of` gives the number from which bwrap can read some bytes."""
+    arguments: list[str] = []
+    for path, access in layout.mounts.items():
+        if path == "/dev":
+            arguments += ["--dev", path, "--dir", OURS]
+        elif path == "/proc":
+            # Root needs no capability to write the kernel's settings, only a writable mount.
+            arguments += ["--proc", path, "--ro-bind", "/proc/sys", "/proc/sys"]
+        elif access == "scratch":
+            arguments += ["--perms", "1777", "--tmpfs", path]
+        elif access == "write":
+            arguments += ["--dev-bind" if within(path, "/dev") else "--bind", path, path]
+        elif access != "hide":
+            arguments += ["--ro-bind", path, path]
+        elif layout.hidden[path].folder:
+            arguments += ["--tmpfs", path]
+        else:
+            # A writable mount of a throwaway file: only there does a read leave an access time.
+            arguments += ["--perms", "0444", "--bind-data", str(descriptor_of(b"")), path]
+    for number, path in enumerate(layout.lures):
+        arguments += ["--symlink", f"{OURS}/{number}", path]
+    for hidden in layout.hidden.values():
+        if hidden.folder:
+            arguments += ["--chmod", "0111", hidden.path, "--remount-ro", hidden.path]
+    return arguments
+
+
+def nearest_grant(path: str, creating: bool, home: str) -> str:
+    """The narrowest write grant under which changing `path` will succeed.
+
+    Programs that make, remove or replace a file need its folder, but a folder as wide as the home
+    folder or `/etc` is never offered.
+    """
+    folder = os.path.dirname(path)
+    too_wide = within(home, folder) or folder.count("/") < 2
+    return folder if creating and not too_wide else path

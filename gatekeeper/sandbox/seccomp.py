@@ -1,0 +1,135 @@
+"""The two seccomp filters, as tables.
+
+The *refusals* are loaded by bwrap once the sandbox stands. The *traps* are loaded before bwrap
+starts, because only the process that loads a filter gets its listener.
+"""
+
+import errno
+import os
+import socket
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from gatekeeper.errors import SandboxUnavailable
+
+# "all": the watcher sees writes, programs and sockets. "sockets": `watch = false`.
+# "none": the same, under another supervisor, where no listener can be had.
+Tracing = Literal["all", "sockets", "none"]
+Test = tuple[int, str, int] | tuple[int, str, int, int]  # argument, comparison, value or mask and value
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    tests: tuple[Test, ...] = ()
+    errno: int = errno.EPERM
+
+
+def _has(argument: int, bit: int) -> tuple[Test, ...]:
+    return ((argument, "MASKED_EQ", bit, bit),)
+
+
+def _is_int(argument: int, value: int) -> tuple[Test, ...]:
+    # The kernel drops the upper half of an int argument, so a plain comparison can be dodged.
+    return ((argument, "MASKED_EQ", 0xFFFFFFFF, value),)
+
+
+_NEW_USER_NAMESPACE, _NEW_LISTENER, _TIOCSTI, _TIOCLINUX = 0x10000000, 8, 0x5412, 0x541C
+_AF_NETLINK = 16
+
+REFUSED = (
+    # A ring opens sockets and files without the calls that we filter. ENOSYS looks like an old kernel.
+    *(Call(f"io_uring_{name}", errno=errno.ENOSYS) for name in ("setup", "enter", "register")),
+    # Typing into a terminal (CVE-2017-5226, CVE-2023-28100).
+    Call("ioctl", _is_int(1, _TIOCSTI)),
+    Call("ioctl", _is_int(1, _TIOCLINUX)),
+    # The user's keyrings have no namespace.
+    *(Call(name) for name in ("add_key", "keyctl", "request_key")),
+    # Large parts of the kernel that ordinary work does not need.
+    *(Call(name) for name in ("bpf", "userfaultfd", "open_by_handle_at", "syslog")),
+    # A new user namespace would hand capabilities back.
+    Call("unshare", _has(0, _NEW_USER_NAMESPACE)),
+    Call("clone", _has(0, _NEW_USER_NAMESPACE)),
+    Call("clone3", errno=errno.ENOSYS),  # its flags are in memory; the C library falls back to clone
+    Call("setns"),
+    # A later listener outranks ours, and could wave a trapped call through once ours has closed.
+    Call("seccomp", _is_int(0, 1) + _has(1, _NEW_LISTENER), errno.EBUSY),
+)
+
+_FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, _AF_NETLINK)
+_UNWANTED_SOCKETS: tuple[tuple[Test, ...], ...] = (
+    *(((0, "EQ", family),) for family in range(_AF_NETLINK) if family not in _FAMILIES),
+    ((0, "GT", _AF_NETLINK),),
+    ((0, "EQ", _AF_NETLINK), (2, "NE", 0)),  # all but route netlink
+    # A Unix datagram names its receiver in `sendmsg`, where no filter can see it.
+    ((0, "EQ", socket.AF_UNIX), (1, "MASKED_EQ", 0xF, socket.SOCK_DGRAM)),
+    ((0, "EQ", socket.AF_UNIX), (1, "MASKED_EQ", 0xF, socket.SOCK_RAW)),
+)
+SOCKET_KINDS = tuple(Call(name, tests) for name in ("socket", "socketpair") for tests in _UNWANTED_SOCKETS)
+SOCKET_USES = (Call("connect"), Call("listen"))
+# With no listener nobody can tell the host's Unix sockets from the sandbox's, so none is made.
+UNIX_SOCKETS = (Call("socket", _is_int(0, socket.AF_UNIX)),)
+
+_WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
+# arm64 has only the `at` forms. A name that an architecture lacks is left out.
+WRITES = (
+    *(Call("open", _has(1, flag)) for flag in _WRITING),
+    *(Call("openat", _has(2, flag)) for flag in _WRITING),
+    *(Call(name) for name in ("creat", "openat2", "truncate", "rmdir", "renameat2")),
+    *(
+        Call(name + form)
+        for name in ("mkdir", "unlink", "rename", "link", "symlink", "mknod")
+        for form in ("", "at")
+    ),
+    Call("chmod"),
+    Call("fchmodat"),
+)
+PROGRAMS = (Call("execve"), Call("execveat"))
+
+
+@dataclass(frozen=True)
+class Filters:
+    refusals: bytes
+    traps: bytes | None
+    names: dict[int, str]  # of the trapped calls, by this machine's numbers
+    seccomp_number: int
+
+
+@cache
+def filters(tracing: Tracing) -> Filters:
+    try:
+        import pyseccomp
+    except (ImportError, RuntimeError, OSError) as error:
+        raise SandboxUnavailable(
+            f"the sandbox needs libseccomp, which did not load ({error}). "
+            "Install it (Debian: apt install libseccomp2), then retry."
+        ) from error
+
+    def number(name: str) -> int:
+        return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
+
+    refused = REFUSED + (SOCKET_KINDS + UNIX_SOCKETS if tracing == "none" else ())
+    trapped = SOCKET_KINDS + SOCKET_USES + (WRITES + PROGRAMS if tracing == "all" else ())
+    trapped = tuple(call for call in trapped if number(call.name) >= 0)
+    try:
+        refusals = _compile(pyseccomp, [(pyseccomp.ERRNO(call.errno), call) for call in refused])
+        traps = None if tracing == "none" else _compile(pyseccomp, [(pyseccomp.NOTIFY, c) for c in trapped])
+    except (OSError, AttributeError) as error:
+        raise SandboxUnavailable(
+            f"libseccomp cannot build the filter ({error}). It takes libseccomp 2.5 and Linux 5.10 or later."
+        ) from error
+    return Filters(refusals, traps, {number(call.name): call.name for call in trapped}, number("seccomp"))
+
+
+def _compile(pyseccomp: Any, rules: list[tuple[int, Call]]) -> bytes:
+    program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+    # Another ABI (i386, x32) has other numbers for every call, so none of the rules would hold.
+    program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
+    for action, call in rules:
+        tests = (pyseccomp.Arg(test[0], getattr(pyseccomp, test[1]), *test[2:]) for test in call.tests)
+        program.add_rule(action, call.name, *tests)
+    with open(os.memfd_create("filter"), "w+b") as file:
+        program.export_bpf(file)
+        file.seek(0)
+        return file.read()

@@ -1,0 +1,183 @@
+"""Keep the host's Unix sockets out of reach, and name refused connections.
+
+A read-only mount does not stop `connect`, and a trapped call that the kernel goes on with can be
+raced. So no `connect` goes on: we make it ourselves, on a copy of the socket, to the inode checked.
+"""
+
+import contextlib
+import errno
+import fcntl
+import ipaddress
+import os
+import socket
+import stat
+import struct
+import threading
+from collections.abc import Callable, Sequence
+
+from gatekeeper.blocks import Block, grant_fix
+from gatekeeper.sandbox import kernel, known
+from gatekeeper.sandbox.traps import Listener, Paths, Trap, as_int, seen_by
+from gatekeeper.sandbox.writes import Report
+
+_SIOCUNIXFILE = 0x89E0
+_WAITING_CONNECTS = 256
+
+
+class InsideSockets:
+    """The socket files on which a project's commands have listened."""
+
+    def __init__(self) -> None:
+        # Each is held open, so that its inode number cannot pass to a socket of the host's.
+        self._files: dict[tuple[int, int], int] = {}
+        self._lock = threading.Lock()
+
+    def add(self, listening: int) -> None:
+        try:
+            fd = fcntl.ioctl(listening, _SIOCUNIXFILE)
+        except OSError:  # abstract, or not a Unix socket
+            return
+        status = os.fstat(fd)
+        with self._lock:
+            if self._files.setdefault((status.st_dev, status.st_ino), fd) != fd:
+                os.close(fd)
+        self.prune()
+
+    def __contains__(self, status: os.stat_result) -> bool:
+        return (status.st_dev, status.st_ino) in self._files
+
+    def prune(self, keep: int = 512) -> None:
+        with self._lock:
+            for age, (key, fd) in enumerate(reversed(list(self._files.items()))):
+                if age >= keep or os.fstat(fd).st_nlink == 0:
+                    os.close(self._files.pop(key))
+
+
+class Sockets:
+    def __init__(
+        self, inside: InsideSockets, granted: Sequence[str], report: Report, suspect: Report
+    ) -> None:
+        """`suspect` takes what programs often try and do without: a block only if the command fails."""
+        self._inside, self._granted, self._report, self._suspect = inside, granted, report, suspect
+        self._waiting = threading.BoundedSemaphore(_WAITING_CONNECTS)
+
+    def handle(self, listener: Listener, trap: Trap, call: str) -> None:
+        if call in ("socket", "socketpair"):
+            return self._refuse_kind(listener, trap, call)
+        with contextlib.ExitStack() as stack:
+            fd = kernel.copy_descriptor(trap.pid, as_int(trap.args[0]))
+            stack.callback(os.close, fd)
+            if call == "listen":
+                self._inside.add(fd)
+                return listener.proceed(trap)
+            if not 2 <= as_int(trap.args[2]) <= 128:
+                return listener.finish(trap, errno.EINVAL)
+            address = listener.memory.read(trap.pid, trap.args[1], as_int(trap.args[2]))
+            listener.confirm(trap)
+            # An abstract name belongs to the socket's own network namespace, as an IP address does.
+            if _family(address) == socket.AF_UNIX and address[2:3].strip(b"\0"):
+                target = self._open_socket_file(trap.pid, os.fsdecode(address[2:].partition(b"\0")[0]))
+                stack.callback(os.close, target)
+                address = address[:2] + b"/proc/self/fd/%d\0" % target
+
+            def connect(cleanup: Callable[[], None]) -> None:
+                error = 0
+                try:
+                    kernel.connect(fd, address)
+                except OSError as failure:
+                    error = failure.errno or errno.EIO
+                cleanup()
+                self._explain(address, error, trap.pid)
+                listener.finish(trap, error)
+
+            # Always in a thread: the process can make the socket blocking after any check of ours.
+            if not self._waiting.acquire(blocking=False):
+                return listener.finish(trap, errno.EAGAIN)
+            stack.callback(self._waiting.release)
+            threading.Thread(target=connect, args=[stack.pop_all().close], daemon=True).start()
+
+    def _open_socket_file(self, pid: int, name: str) -> int:
+        path = Paths().real(pid, kernel.AT_FDCWD, name, follow=True)
+        if path in self._granted:
+            fd = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+            if os.readlink(f"/proc/self/fd/{fd}") == path:  # no folder on the way has become a link
+                return fd
+            os.close(fd)
+        with contextlib.suppress(OSError):
+            fd = os.open(seen_by(pid, path), os.O_PATH | os.O_NOFOLLOW)
+            if os.fstat(fd) in self._inside:
+                return fd
+            os.close(fd)
+        if known.listed("quiet_sockets", path):
+            raise OSError(errno.ENOENT, path)
+        # A file that nobody listens on must look stale, or a server would never replace it.
+        if not stat.S_ISSOCK(os.lstat(path).st_mode) or not _bound_on_host(path):
+            raise OSError(errno.ECONNREFUSED, path)
+        reason = "it is a socket of the host's, and whatever listens there runs outside the sandbox"
+        self._report(Block("socket", path, "", reason, grant_fix("socket", path)), pid)
+        raise OSError(errno.EACCES, path)
+
+    def _refuse_kind(self, listener: Listener, trap: Trap, call: str) -> None:
+        family, kind = as_int(trap.args[0]), trap.args[1]
+        if call == "socketpair" and family == socket.AF_UNIX:
+            # A packet pair keeps message boundaries as a datagram pair does, and ignores addresses.
+            pair = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET | kind & socket.SOCK_NONBLOCK)
+            with pair[0], pair[1]:
+                numbers = [
+                    listener.install(trap, end.fileno(), bool(kind & socket.SOCK_CLOEXEC)) for end in pair
+                ]
+            listener.memory.write(trap.pid, trap.args[3], struct.pack("ii", *numbers))
+            return listener.finish(trap)
+        names = {int(member): member.name for member in socket.AddressFamily}
+        target = "AF_UNIX datagram" if family == socket.AF_UNIX else names.get(family, f"family {family}")
+        reason = "the sandbox has only IPv4, IPv6, route netlink, and Unix stream and packet sockets"
+        self._suspect(Block("socket", target, "", reason, "--no-sandbox"), trap.pid)
+        listener.finish(trap, errno.EPERM)
+
+    def _explain(self, address: bytes, error: int, pid: int) -> None:
+        family = _family(address)
+        if not error or family not in (socket.AF_INET, socket.AF_INET6) or error == errno.EINVAL:
+            return
+        packed = address[4:8] if family == socket.AF_INET else address[8:24]
+        if len(packed) not in (4, 16):
+            return
+        host, port = ipaddress.ip_address(packed), int.from_bytes(address[2:4], "big")
+        host = getattr(host, "ipv4_mapped", None) or host
+        if host.is_loopback or host.is_unspecified:
+            if error in (errno.ECONNREFUSED, errno.EINPROGRESS) and _only_host_listens(port, pid):
+                target = f"localhost:{port}"
+                reason = "the sandbox has a loopback of its own, and this port is on the host's"
+                self._suspect(Block("host", target, "", reason, grant_fix("host", target)), pid)
+        elif error in (errno.ENETUNREACH, errno.EADDRNOTAVAIL):
+            target = f"{host}:{port}" if host.version == 4 else f"[{host}]:{port}"
+            reason = "the only way out of the sandbox is its proxy, and this program went around it"
+            fix = "have the program use $HTTPS_PROXY or $ALL_PROXY and allow the host, or use --no-sandbox"
+            self._suspect(Block("host", "a name lookup" if port == 53 else target, "", reason, fix), pid)
+
+
+def _family(address: bytes) -> int:
+    return int(struct.unpack_from("H", address)[0])
+
+
+def _bound_on_host(path: str) -> bool:
+    """Whether a live socket may be behind the file. A datagram socket's `connect` tells without connecting."""
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        fd = os.open(path, os.O_PATH)
+        try:
+            return probe.connect_ex(f"/proc/self/fd/{fd}") != errno.ECONNREFUSED
+        finally:
+            os.close(fd)
+
+
+def _only_host_listens(port: int, pid: int) -> bool:
+    def listens(process: str) -> bool:
+        for table in ("tcp", "tcp6"):
+            with contextlib.suppress(OSError), open(f"/proc/{process}/net/{table}") as file:
+                for row in map(str.split, file):
+                    if row[3] == "0A" and row[1].endswith(f":{port:04X}"):
+                        return True
+                    if row[3] not in ("0A", "st"):  # listeners come first
+                        break
+        return False
+
+    return not listens(str(pid)) and listens("self")

@@ -1,0 +1,125 @@
+"""Start a process with exactly the descriptors, limits and namespaces that it should have."""
+
+import contextlib
+import fcntl
+import gc
+import os
+import resource
+import signal
+import socket
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from gatekeeper.sandbox import kernel
+
+Child = Callable[[socket.socket], None]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A program and all that it inherits."""
+
+    argv: Sequence[str]
+    cwd: str
+    environ: Mapping[str, str]
+    fds: Mapping[int, int]  # its numbers to ours
+    umask: int | None = None
+    rlimits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    terminal: int | None = None  # its number for the descriptor that becomes its controlling terminal
+    memory: int | None = None
+    processes: int | None = None
+    name: str | None = None  # its argv[0], where that is not its path
+
+
+def fork(child: Child) -> tuple[int, list[int]]:
+    """Run `child` in a new process, up to its first `hand_over`, its exec or its end.
+
+    Returns the process and the descriptors handed over. An error in the child is raised here.
+    Other threads' locks are frozen in the child, so it may make system calls and little else.
+    """
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    with ours:
+        with theirs:
+            pid = _fork()
+            if pid == 0:
+                _run_child(child, theirs)
+        message, fds, _, _ = socket.recv_fds(ours, 1024, 16)
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    if message.startswith(b"!"):
+        os.waitpid(pid, 0)
+        code, _, text = message[1:].decode(errors="replace").partition(" ")
+        raise OSError(int(code), text)
+    return pid, fds
+
+
+def _fork() -> int:
+    warnings.filterwarnings("ignore", r".*use of fork\(\) may lead", DeprecationWarning, __name__)
+    return os.fork()
+
+
+def _run_child(child: Child, report: socket.socket) -> NoReturn:
+    try:
+        gc.disable()  # a finaliser would close descriptor numbers that now mean something else
+        child(report)
+        os._exit(0)
+    except BaseException as error:
+        report.send(f"!{getattr(error, 'errno', None) or 0} {error}".encode(errors="replace")[:1000])
+    finally:
+        os._exit(125)
+
+
+def hand_over(report: socket.socket, fds: Sequence[int]) -> None:
+    socket.send_fds(report, [b"."], fds)
+
+
+def run_forked(child: Child) -> list[int]:
+    """Do what only a single-threaded process may do, such as joining a user namespace."""
+    pid, fds = fork(child)
+    if os.waitpid(pid, 0)[1] != 0:
+        raise OSError(0, "a helper process died")
+    return fds
+
+
+def inherit(launch: Launch, fds: Mapping[int, int], report: socket.socket) -> None:
+    """In a forked child: take on `fds` and nothing else, in a session of its own. `report` stays usable."""
+    os.setsid()
+    kernel.die_with_parent()
+    signal.set_wakeup_fd(-1)
+    for ignored in (signal.SIGINT, signal.SIGQUIT, signal.SIGPIPE, signal.SIGXFSZ, signal.SIGTERM):
+        signal.signal(ignored, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if launch.umask is not None:
+        os.umask(launch.umask)
+
+    above = max(fds, default=2) + 1
+    moved = {number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, above) for number, fd in fds.items()}
+    kept = fcntl.fcntl(report.detach(), fcntl.F_DUPFD_CLOEXEC, above)
+    socket.socket.__init__(report, socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, kept)
+    for number, fd in moved.items():
+        os.dup2(fd, number)
+    low = 0
+    for number in (*sorted(fds), kept, 0x7FFFFFFF):
+        if low < number:
+            os.closerange(low, number)
+        low = number + 1
+
+    for which, (soft, hard) in launch.rlimits.items():
+        with contextlib.suppress(ValueError):  # the caller's is higher than ours, so ours stays
+            resource.setrlimit(which, (soft, hard))
+
+
+def memory_file(data: bytes) -> int:
+    """A descriptor that reads as `data`."""
+    fd = os.memfd_create("gatekeeper")
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+    os.lseek(fd, 0, os.SEEK_SET)
+    return fd
+
+
+def free_numbers(taken: Mapping[int, int], count: int) -> list[int]:
+    """Descriptor numbers of our own, clear of those that scripts pick and those that bash hands out."""
+    return [number for number in range(100, 100 + count + len(taken)) if number not in taken][:count]

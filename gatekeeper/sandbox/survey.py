@@ -1,0 +1,97 @@
+"""Look at the disk to find the real paths that a layout is made of."""
+
+import contextlib
+import os
+import stat
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+
+from gatekeeper.data import RULES_DIR
+from gatekeeper.files import within, within_any
+from gatekeeper.sandbox import known
+from gatekeeper.sandbox.layout import Hidden
+
+_LURES = 64  # for each hidden folder
+
+
+def existing(paths: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.access(path, os.F_OK)))
+
+
+def hidden(paths: Iterable[str], spared: Sequence[str]) -> list[Hidden]:
+    """What there is to hide behind `paths`, also where a folder's entries are links to elsewhere.
+
+    A link to a folder that holds one of `spared` (the home folder, the workspace) is not followed.
+    """
+    found = {item.path: item for item in map(_look, existing(paths)) if item}
+    for folder in list(found.values()):
+        links = filter(os.path.islink, (f"{folder.path}/{name}" for name in folder.names))
+        for path in existing(links):
+            if not any(within(kept, path) for kept in (*spared, "/usr")) and (item := _look(path)):
+                found.setdefault(path, item)
+    return list(found.values())
+
+
+def _look(path: str) -> Hidden | None:
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return None
+    if stat.S_ISDIR(mode):
+        return Hidden(path, True, tuple(sorted(known.names_in(path))[:_LURES]))
+    return Hidden(path, False) if stat.S_ISREG(mode) or stat.S_ISSOCK(mode) else None
+
+
+@cache
+def own_code() -> tuple[str, ...]:
+    """What runs unconfined whenever gatekeeper does. A sandbox that could write it would be none."""
+    package = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+    launcher = os.path.join(os.path.dirname(RULES_DIR), "bin", "gatekeeper")
+    return tuple(existing([package, RULES_DIR, launcher, sys.prefix, sys.base_prefix]))
+
+
+def search_path(environ: Mapping[str, str]) -> list[str]:
+    return [folder for folder in environ.get("PATH", os.defpath).split(":") if folder.startswith("/")]
+
+
+def is_venv_folder(folder: str) -> bool:
+    return os.path.exists(os.path.join(os.path.dirname(folder), "pyvenv.cfg"))
+
+
+def program_folders_in_tmp(environ: Mapping[str, str], workspace: str) -> list[str]:
+    """Folders on PATH that are writable only because /tmp is. The user's own shell runs what is in them."""
+    folders = existing(folder for folder in search_path(environ) if folder.startswith("/tmp/"))
+    return [
+        folder
+        for folder in folders
+        if not within(folder, workspace) and not within(workspace, folder) and not is_venv_folder(folder)
+    ]
+
+
+def is_program(path: str) -> bool:
+    return os.access(path, os.X_OK) and os.path.isfile(path)
+
+
+def system_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
+    """The real path of the first `name` on PATH that no command could have put there."""
+    for folder in search_path(environ):
+        if is_program(f"{folder}/{name}"):
+            real = os.path.realpath(f"{folder}/{name}")
+            if not any(within_any(path, writable) for path in (os.path.realpath(folder), real)):
+                return real
+    return None
+
+
+def ssh_config_copies() -> dict[str, bytes]:
+    """The system's included ssh settings, to be shown as the user's own files.
+
+    In a user namespace root's files belong to nobody, and ssh refuses to include such a file.
+    """
+    copies = {}
+    if os.geteuid() != 0:
+        for name in known.names_in("/etc/ssh/ssh_config.d"):
+            path = os.path.realpath(f"/etc/ssh/ssh_config.d/{name}")
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                copies[path] = file.read()
+    return copies

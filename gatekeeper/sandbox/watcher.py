@@ -1,0 +1,76 @@
+"""Answers one sandbox's trapped calls."""
+
+import errno
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gatekeeper.blocks import Block
+from gatekeeper.sandbox import kernel
+from gatekeeper.sandbox.lures import Lures
+from gatekeeper.sandbox.sockets import Sockets
+from gatekeeper.sandbox.traps import Listener, Paths, Trap, as_int, seen_by
+from gatekeeper.sandbox.writes import SHAPES, Report, Writes
+
+
+@dataclass(frozen=True)
+class ExecRules:
+    concerns: Callable[[str], bool]  # whether any rule could deny a program of this name
+    denial: Callable[[Sequence[str], str], Block | None]  # of these arguments, in this folder
+
+
+class Watcher:
+    def __init__(
+        self,
+        writes: Writes,
+        sockets: Sockets,
+        rules: ExecRules,
+        lures: Lures,
+        report: Report,
+        turn: threading.Lock,
+    ) -> None:
+        """No call is answered while another thread holds `turn`, as a sweep does."""
+        self.writes, self.lures = writes, lures
+        self.programs: set[str] = set()  # the names of those that ran
+        self._sockets, self._rules, self._report, self._turn = sockets, rules, report, turn
+        self._execs = 0
+
+    def answer(self, listener: Listener, trap: Trap, call: str) -> None:
+        try:
+            if call in SHAPES:
+                if self._execs < 2:  # bwrap is making its mount points
+                    listener.proceed(trap)
+                else:
+                    with self._turn:
+                        self.writes.handle(listener, trap, call)
+            elif call.startswith("exec"):
+                self._exec(listener, trap, call)
+            else:
+                self._sockets.handle(listener, trap, call)
+        except OSError as error:  # what we cannot look at does not happen
+            listener.finish(trap, error.errno or errno.EIO)
+
+    def _exec(self, listener: Listener, trap: Trap, call: str) -> None:
+        self._execs += 1
+        if self._execs == 2:  # first came bwrap, now the sandbox's first process
+            self.lures.set(f"/proc/{trap.pid}/root")
+        if self._execs <= 2:
+            return listener.proceed(trap)
+
+        dirfd, args = (
+            (as_int(trap.args[0]), trap.args[1:]) if call == "execveat" else (kernel.AT_FDCWD, trap.args)
+        )
+        given = listener.memory.string(trap.pid, args[0])
+        real = Paths().real(trap.pid, dirfd, given, follow=True)
+        if os.access(seen_by(trap.pid, real), os.F_OK):  # a search of PATH tries many that do not exist
+            # By both names: a link can disguise a program, and a link's name can select one (busybox).
+            for name in dict.fromkeys(os.path.basename(path) for path in (given or real, real)):
+                if len(self.programs) < 4096:
+                    self.programs.add(name)
+                if self._rules.concerns(name):
+                    argv = [name, *listener.memory.strings(trap.pid, args[1])[1:]]
+                    if block := self._rules.denial(argv, os.readlink(f"/proc/{trap.pid}/cwd")):
+                        self._report(block, trap.pid)
+                        return listener.finish(trap, errno.EACCES)
+        listener.proceed(trap)

@@ -1,0 +1,197 @@
+"""Watch writes: name those that the mounts will stop, and tell the plant guard of the rest."""
+
+import errno
+import os
+import stat
+import struct
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple, Protocol
+
+from gatekeeper.blocks import Block, grant_fix
+from gatekeeper.files import within, within_any
+from gatekeeper.places import Places
+from gatekeeper.plants.model import Operation, Performed, Refused, Write
+from gatekeeper.sandbox import known
+from gatekeeper.sandbox.absent import AbsentGrants
+from gatekeeper.sandbox.kernel import AT_FDCWD
+from gatekeeper.sandbox.layout import Access, Layout, nearest_grant
+from gatekeeper.sandbox.traps import Listener, Paths, Trap, as_int, seen_by
+
+Report = Callable[[Block, int], None]  # the block, and the process that ran into it
+
+
+class Guard(Protocol):
+    @property
+    def names(self) -> frozenset[str]: ...
+    def enter(self, folder: str) -> bool: ...
+    def before_write(self, write: Write) -> Refused | Performed | None: ...
+
+
+class Shape(NamedTuple):
+    """Which argument holds what. A path follows its folder's descriptor in the `at` forms."""
+
+    operation: Operation
+    at: bool
+    path: int
+    source: int | None = None
+    flags: int | None = None
+    mode: int | None = None
+
+
+SHAPES = {
+    "open": Shape("open", False, 0, flags=1, mode=2),
+    "openat": Shape("open", True, 1, flags=2, mode=3),
+    "openat2": Shape("open", True, 1),
+    "creat": Shape("open", False, 0, mode=1),
+    "mkdir": Shape("mkdir", False, 0, mode=1),
+    "mkdirat": Shape("mkdir", True, 1, mode=2),
+    "rmdir": Shape("rmdir", False, 0),
+    "unlink": Shape("unlink", False, 0),
+    "unlinkat": Shape("unlink", True, 1, flags=2),
+    "rename": Shape("rename", False, 1, source=0),
+    "renameat": Shape("rename", True, 3, source=1),
+    "renameat2": Shape("rename", True, 3, source=1, flags=4),
+    "link": Shape("link", False, 1, source=0),
+    "linkat": Shape("link", True, 3, source=1),
+    "symlink": Shape("symlink", False, 1, source=0),
+    "symlinkat": Shape("symlink", True, 2, source=0),
+    "mknod": Shape("change", False, 0),
+    "mknodat": Shape("change", True, 1),
+    "truncate": Shape("change", False, 0),
+    "chmod": Shape("change", False, 0),
+    "fchmodat": Shape("change", True, 1),
+}
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NAMELESS = os.O_TMPFILE & ~os.O_DIRECTORY
+_AT_REMOVEDIR = 0x200
+_REASONS: dict[Access, str] = {
+    "read": "it is outside the workspace, where the sandbox is read-only",
+    "protect": "it is protected: what is written there would later run outside the sandbox",
+    "hide": "it is hidden from the sandbox",
+}
+
+
+class Writes:
+    def __init__(
+        self, layout: Layout, places: Places, guard: Guard, absent: AbsentGrants, report: Report
+    ) -> None:
+        self._layout, self._places, self._guard = layout, places, guard
+        self._absent, self._report = absent, report
+        self._paths = Paths()
+        self._ordinary: dict[str, bool] = {}  # folders entered, and whether the guard can do without them
+
+    def forget(self) -> None:
+        """After a sweep the guard must hear of each folder anew."""
+        self._ordinary = {}
+        self._paths.forget()
+
+    def handle(self, listener: Listener, trap: Trap, call: str) -> None:
+        operation, at, path_at, source_at, flags_at, mode_at = SHAPES[call]
+        pid, args = trap.pid, trap.args
+        flags = 0 if flags_at is None else args[flags_at] & 0xFFFFFFFF
+        mode = 0 if mode_at is None else args[mode_at] & 0o7777
+        if call == "openat2":
+            flags, mode = struct.unpack("QQ", listener.memory.read(pid, args[2], 16))
+            if not flags & _WRITING:
+                return listener.proceed(trap)
+        elif call == "creat":
+            flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+        elif operation == "unlink" and flags & _AT_REMOVEDIR:
+            operation = "rmdir"
+
+        follow = operation == "change" or (operation == "open" and not flags & (os.O_EXCL | os.O_NOFOLLOW))
+        name = listener.memory.string(pid, args[path_at])
+        if name == "/dev/null" or not name or (operation == "open" and flags & _NAMELESS):
+            return listener.proceed(trap)
+        path = self._paths.real(pid, as_int(args[path_at - 1]) if at else AT_FDCWD, name, follow)
+
+        source = None
+        if source_at is None:
+            folder, _, name = path.rpartition("/")
+            usual = name.lower() not in self._guard.names and path not in self._layout.mounts
+            if usual and self._ordinary.get(folder):
+                return listener.proceed(trap)
+        else:
+            source = listener.memory.string(pid, args[source_at])
+            if operation != "symlink":
+                source = self._paths.real(pid, as_int(args[source_at - 1]) if at else AT_FDCWD, source, False)
+            self._paths.forget()
+
+        match self._consider(Write(operation, path, pid, source, flags, mode)):
+            case None:
+                listener.proceed(trap)
+            case Refused(block):
+                self._report(block, pid)
+                listener.finish(trap, errno.EPERM)
+            case Performed(error, None):
+                listener.finish(trap, error)
+            case Performed(_, int(fd)):
+                try:
+                    listener.finish(trap, value=listener.install(trap, fd, bool(flags & os.O_CLOEXEC)))
+                finally:
+                    os.close(fd)
+
+    def _consider(self, write: Write) -> Refused | Performed | None:
+        if performed := self._absent.perform(write, self._layout):
+            return performed
+        moved = write.source if write.operation == "rename" else None
+        paths = [write.path, *([moved] if moved else [])]
+        access = [self._layout.access(path) for path in paths]
+        guarded = [
+            path
+            for path, kind in zip(paths, access, strict=True)
+            if kind == "protect" or (kind == "write" and not within(path, self._places.tool_cache))
+        ]
+        if guarded:
+            for path in guarded:
+                self._enter(os.path.dirname(path))
+            if write.operation in ("rename", "rmdir"):  # another folder may take this one's name
+                for path in filter(self._ordinary.__contains__, paths):
+                    self._ordinary = {k: v for k, v in self._ordinary.items() if not within(k, path)}
+            if answer := self._guard.before_write(replace(write, mounted_read_only="protect" in access)):
+                return answer
+        elif access[0] == "write":
+            self._ordinary[os.path.dirname(write.path)] = within(write.path, self._places.tool_cache)
+
+        for path, kind in zip(paths, access, strict=True):
+            if kind in _REASONS and self._would_change(write, path):
+                self._explain(write, path, kind)
+                # A hidden file's stand-in would take the write and lose it.
+                return Performed(errno.EROFS) if kind == "hide" else None
+        return None
+
+    def _enter(self, folder: str) -> None:
+        if folder not in self._ordinary:
+            closely = self._guard.enter(folder)
+            self._ordinary[folder] = not closely and self._layout.access(folder) == "write"
+
+    def _would_change(self, write: Write, path: str) -> bool:
+        """False where the call would do nothing unconfined either, or needs no writable mount."""
+        if self._paths.through_proc:  # such as /dev/stdout, when that is a file
+            return False
+        hidden = self._layout.access(path) == "hide"
+        try:
+            mode = os.lstat(path if hidden else seen_by(write.pid, path)).st_mode
+        except OSError:
+            makes = write.operation in ("mkdir", "link", "symlink") or write.flags & os.O_CREAT
+            moves = write.operation == "rename" and path == write.path
+            return bool(makes or moves) and os.path.isdir(os.path.dirname(path))
+        if write.operation == "open":
+            return stat.S_ISREG(mode) and not write.flags & os.O_EXCL
+        return write.operation not in ("mkdir", "link", "symlink")
+
+    def _explain(self, write: Write, path: str, access: Access) -> None:
+        if known.listed("quiet_writes", path) and access != "hide":
+            return
+        in_place = write.operation in ("open", "change") and os.path.exists(path)
+        grant = nearest_grant(path, not in_place, self._places.home)
+        mount = self._layout.mount_of(path)[0]
+        if access != "read" and not within(grant, mount):
+            grant = mount
+        fix = grant_fix("write", grant)
+        if within_any(path, self._layout.sealed):
+            fix = "none: gatekeeper's own records are out of every sandbox's reach"
+        elif not os.access(path if in_place else os.path.dirname(path), os.W_OK):
+            fix = "write elsewhere: this user cannot write there outside the sandbox either"
+        self._report(Block("write", path, "", _REASONS[access], fix), write.pid)
