@@ -7,7 +7,7 @@ that the sweep then compares the result with the repository's history.
 import contextlib
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from gatekeeper.data import table
 from gatekeeper.files import within_any
@@ -17,7 +17,7 @@ from gatekeeper.plants.model import Performed, Write
 OPERATIONS = ("open", "unlink", "mkdir", "rmdir", "symlink")
 
 
-def git_command(pid: int, writable: Iterable[str]) -> list[str]:
+def git_command(pid: int, writable: Sequence[str]) -> list[str]:
     """The subcommand and its arguments, if `pid` is a git that no command could have written. Else empty."""
     try:
         program = os.readlink(f"/proc/{pid}/exe")
@@ -34,20 +34,28 @@ def git_command(pid: int, writable: Iterable[str]) -> list[str]:
     return words
 
 
-def is_checkout(command: list[str]) -> bool:
-    return bool(command) and command[0] in table("plants")["git"]["checkouts"]
+def is_checkout(pid: int, writable: Sequence[str]) -> bool:
+    subcommand = git_command(pid, writable)[:1]
+    if subcommand == ["clean"]:  # only as the part of `stash -u` that removes what has just been saved
+        subcommand = git_command(int(_status(pid, b"PPid") or 0), writable)[:1]
+        return subcommand == ["stash"]
+    return bool(subcommand) and subcommand[0] in table("plants")["git"]["checkouts"]
 
 
-def _umask(pid: int) -> int:
+def is_unstashing(pid: int, writable: Sequence[str]) -> bool:
+    return git_command(pid, writable)[:2] in (["stash", "pop"], ["stash", "apply"], ["stash", "branch"])
+
+
+def _status(pid: int, field: bytes) -> bytes | None:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
         for line in file:
-            if line.startswith(b"Umask:"):
-                return int(line.split()[1], 8)
-    return 0o022
+            if line.startswith(field + b":"):
+                return line.split()[1]
+    return None
 
 
 def perform(write: Write) -> Performed:
-    mode = write.mode & 0o777 & ~_umask(write.pid)
+    mode = write.mode & 0o777 & ~int(_status(write.pid, b"Umask") or b"022", 8)
     try:
         with disk.parent_of(write.path) as (folder, name):
             match write.operation:

@@ -72,9 +72,9 @@ def _is_unswept(places: Places, folder: str, url: str) -> bool:
     return any(within(os.path.realpath(os.path.join(base, path)), places.cache) for base in bases)
 
 
-def record_urls(places: Places, layout: Layout, change: Change) -> None:
+def record_urls(places: Places, layout: Layout, urls: list[str]) -> None:
     # A second clone of the person's own remote does not make that remote suspect.
-    remotes.record(places, set(change.urls) - set(layout.urls))
+    remotes.record(places, set(urls) - set(layout.urls))
 
 
 def named(settings: list[Setting]) -> str:

@@ -135,6 +135,16 @@ def is_link(path: str) -> bool:
     return found is not None and stat.S_ISLNK(found.st_mode)
 
 
+def is_reached_without_links(path: str) -> bool:
+    try:
+        with parent_of(path):
+            return True
+    except OSError as error:
+        if error.errno in _NOT_THERE:
+            return False
+        raise
+
+
 def _open_file(fd: int, name: str) -> int:
     try:
         return os.open(name, _READ, dir_fd=fd)
@@ -254,16 +264,21 @@ def remove(path: str) -> None:
         forced(fd, lambda: os.unlink(name, dir_fd=fd))
 
 
-def may_be_open_for_writing(path: str) -> bool:
-    """The kernel grants a read lease only on a file that no process can write through a descriptor."""
+def is_open_for_writing(path: str, *, unknown: bool) -> bool:
+    """The kernel grants a read lease only on a file that no process can write through a descriptor.
+
+    `unknown` is the answer where there are no leases: on another user's file, or on some file systems.
+    """
     try:
         with parent_of(path) as (folder, name), open(_open_file(folder, name), "rb", buffering=0) as file:
             # Breaking a lease signals its holder, and the default, SIGIO, would end this process.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except BlockingIOError:
+        return True
     except OSError as error:
-        return error.errno not in _NOT_THERE
+        return unknown and error.errno not in _NOT_THERE
     return False
 
 

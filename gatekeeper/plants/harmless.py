@@ -44,15 +44,20 @@ def _is_plain_url(url: str) -> bool:
     """Whether git reaches `url` with its own transports, and no part of it can pass for an option of ssh."""
     if not url.isprintable():
         return False
-    if scheme := _SCHEME.match(url):
-        if scheme[2] == "::" or scheme[1] not in table("plants")["git"]["schemes"]:
-            return False
-        url = url[scheme.end() :]
-    elif url.startswith("::"):
+    scheme = _SCHEME.match(url)
+    if url.startswith(("::", "-")) or (scheme and (scheme[2] == "::" or scheme[1] not in _schemes())):
         return False
-    host = url.partition("/")[0]
-    # An ssh config may hand the host and the user to a shell, in a ProxyCommand.
-    return not re.search(r"(^|[@\[])(-|%2[dD])|`|\$\(", host)
+    if local_path(url) is not None:
+        return True
+    login = url[scheme.end() :].partition("/")[0] if scheme else re.split(r":(?![^\[]*\])", url)[0]
+    if scheme and "ssh" not in scheme[1]:
+        login = login.rpartition("@")[2]  # a password may hold anything
+    # An ssh config may hand the user and the host to a shell, in a ProxyCommand.
+    return bool(re.fullmatch(r"[\w.:@+=,\[\]-]*", login)) and not re.search(r"(^|[@\[])-", login)
+
+
+def _schemes() -> list[str]:
+    return list(table("plants")["git"]["schemes"])
 
 
 def local_path(url: str) -> str | None:

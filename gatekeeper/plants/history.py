@@ -10,12 +10,13 @@ import os
 import re
 import stat
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import IO
 
 from gatekeeper.plants import disk, hostgit
 from gatekeeper.plants.disk import Entry
 
+STASH_LOG = "/logs/refs/stash"
 _MOST_COMMITS = 20_000
 _SECONDS = 10
 _OBJECT_ID = re.compile(rb"^(?:[0-9a-f]{64}|[0-9a-f]{40})\b", re.MULTILINE)
@@ -23,38 +24,43 @@ _OBJECT_ID = re.compile(rb"^(?:[0-9a-f]{64}|[0-9a-f]{40})\b", re.MULTILINE)
 Version = tuple[int, bytes]  # git's mode and object id
 
 
-def read_refs(git: str, common: str, before: int | None = None) -> dict[str, Entry | None]:
-    """The files that hold a repository's refs, by name. Those changed after `before` are left out."""
-    paths = {"HEAD": git + "/HEAD", "packed-refs": common + "/packed-refs"}
-    paths["stashes"] = common + "/logs/refs/stash"
-    for path in (*disk.leaves(common + "/refs"), *disk.leaves(common + "/reftable")):
-        paths[path.removeprefix(common + "/")] = path
-    entries = {name: disk.read(path) for name, path in paths.items()}
+def ref_files(git: str, common: str) -> list[str]:
+    loose = (*disk.leaves(common + "/refs"), *disk.leaves(common + "/reftable"))
+    return [git + "/HEAD", common + "/packed-refs", common + STASH_LOG, *loose]
+
+
+def read_refs(paths: Iterable[str], before: int | None = None) -> dict[str, Entry]:
+    """The files that hold refs, but for those changed after `before`."""
+    entries = ((path, disk.read(path)) for path in paths)
     return {
-        name: entry if entry and entry.text and (before is None or entry.changed <= before) else None
-        for name, entry in entries.items()
+        path: entry
+        for path, entry in entries
+        if entry and entry.text and (before is None or entry.changed <= before)
     }
 
 
 @contextlib.contextmanager
-def opened(git: str, common: str, refs: Mapping[str, Entry | None]) -> Iterator["History"]:
+def opened(git: str, common: str, refs: Mapping[str, Entry]) -> Iterator["History"]:
     with hostgit.stand_in(common) as folder:
         tips: list[bytes] = []
-        for name, entry in refs.items():
-            if entry is None or entry.data is None:
-                continue
-            if name.startswith("reftable/"):
-                disk.put(f"{folder}/{name}", entry)
-            elif name == "stashes":  # each line of a reflog starts with the old id and the new one
-                tips += (word for line in entry.data.splitlines() for word in line.split(b" ", 2)[1:2])
+        stash = refs.get(common + "/refs/stash")
+        newest = _OBJECT_ID.findall(stash.data or b"") if stash else []
+        for path, entry in refs.items():
+            if os.path.dirname(path) == common + "/reftable":
+                disk.put(f"{folder}/reftable/{os.path.basename(path)}", entry)
+            elif path == common + STASH_LOG:  # each line of a reflog starts with the old id and the new one
+                tips += (word for line in (entry.data or b"").splitlines() for word in line.split()[1:2])
             else:
-                tips += _OBJECT_ID.findall(entry.data)
+                tips += _OBJECT_ID.findall(entry.data or b"")
         if disk.exists(folder + "/reftable"):
             with hostgit.running(git, folder, "show-ref", "--head", seconds=_SECONDS) as process:
-                tips += _OBJECT_ID.findall(process.communicate()[0])
+                listed = process.communicate()[0]
+            tips += _OBJECT_ID.findall(listed)
+            newest = re.findall(rb"^([0-9a-f]+) refs/stash$", listed, re.MULTILINE)
         with hostgit.running(git, folder, "cat-file", "--batch", seconds=_SECONDS) as process:
             assert process.stdin and process.stdout
-            yield History(process.stdin, process.stdout, [tip for tip in tips if _OBJECT_ID.fullmatch(tip)])
+            tips = [tip for tip in tips if _OBJECT_ID.fullmatch(tip)]
+            yield History(process.stdin, process.stdout, tips, newest[0] if newest else b"0" * 40)
 
 
 def _object_id(kind: bytes, data: bytes, like: bytes) -> bytes:
@@ -75,7 +81,8 @@ def _is_version(entry: Entry, version: Version | None) -> bool:
 
 
 class History:
-    def __init__(self, requests: IO[bytes], answers: IO[bytes], tips: list[bytes]) -> None:
+    def __init__(self, requests: IO[bytes], answers: IO[bytes], tips: list[bytes], stash: bytes) -> None:
+        self._stash = stash
         self._requests = requests
         self._answers = answers
         self._pending = deque(dict.fromkeys(tips))
@@ -115,11 +122,19 @@ class History:
         return self._found[tree, name]
 
     def _versions(self, path: str) -> Iterator[Version | None]:
-        for root in self._trees():
-            version: Version | None = (stat.S_IFDIR, root)
-            for name in os.fsencode(path).split(b"/"):
-                version = self._child(version[1], name) if version and stat.S_ISDIR(version[0]) else None
-            yield version
+        return (self._version(root, path) for root in self._trees())
+
+    def _version(self, root: bytes, path: str) -> Version | None:
+        version: Version | None = (stat.S_IFDIR, root)
+        for name in os.fsencode(path).split(b"/"):
+            version = self._child(version[1], name) if version and stat.S_ISDIR(version[0]) else None
+        return version
+
+    def stashed_untracked(self, path: str, entry: Entry) -> bool:
+        """Whether the newest stash holds `entry` as an untracked file: in its third parent."""
+        parents = re.findall(rb"^parent ([0-9a-f]+)$", self._read(self._stash), re.MULTILINE)
+        root = re.match(rb"tree ([0-9a-f]+)\n", self._read(parents[2])) if len(parents) > 2 else None
+        return root is not None and _is_version(entry, self._version(root[1], path))
 
     def has(self, path: str, entry: Entry | None) -> bool:
         """Whether a commit has `entry` at the relative `path`. For None: one has it and one does not."""

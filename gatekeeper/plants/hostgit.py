@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from gatekeeper.files import within_any
 from gatekeeper.locate import private_runtime_folder
 from gatekeeper.places import Places
 from gatekeeper.plants import disk, gitconfig, repository
@@ -20,17 +19,7 @@ from gatekeeper.plants.layout import survey
 if TYPE_CHECKING:
     import subprocess
 
-_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _FORMATS = {"objectformat": ("sha1", "sha256"), "refstorage": ("reftable",)}
-
-
-def find_git(search_path: str, writable: list[str]) -> str:
-    for folder in f"{_SYSTEM_PATH}:{search_path}".split(":"):
-        if os.path.isabs(folder) and not within_any(os.path.realpath(folder), writable):
-            path = os.path.realpath(folder + "/git")
-            if os.path.isfile(path) and os.access(path, os.X_OK) and not within_any(path, writable):
-                return path
-    raise FileNotFoundError("git is not installed outside the folders that commands can write")
 
 
 @contextlib.contextmanager
@@ -88,7 +77,7 @@ def ignored_env_file(places: Places, environ: Mapping[str, str]) -> str | None:
         sources.append(folder + "/.gitignore")
         folder = folder.rpartition("/")[0]
     try:
-        git = find_git(environ.get("PATH", ""), [*layout.roots, places.cache])
+        git = layout.find_git(places)
         stamps = tuple(map(_stamp, sources))
         return path if _ignores(git, layout.worktree, layout.git, excludes, path, stamps) else None
     except OSError:

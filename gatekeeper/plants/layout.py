@@ -13,10 +13,11 @@ from gatekeeper.plants import disk, gitconfig, repository, settings
 from gatekeeper.plants.gitconfig import Setting
 
 CONFIG = "git config, which can name programs for git to run"
-HOOKS = "git hooks, which git runs outside the sandbox"
+HOOKS = "a git hook or a folder of them, which git runs outside the sandbox"
 POINTER = "a file that tells git where to find its config and hooks"
 PROTECTED = "protected by the policy"
 
+_SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _MOST_LINKS = 40  # as in the kernel
 _MOST_INCLUDES = 10  # as in git
 
@@ -27,6 +28,7 @@ class Layout:
 
     roots: list[str]  # where the line may write
     granted: list[str]
+    search_path: str
     worktree: str | None = None
     git: str | None = None  # the work tree's git folder
     common: str | None = None  # where its objects and refs are
@@ -34,6 +36,7 @@ class Layout:
     work_folders: list[str] = field(default_factory=list)  # always swept
     guarded: dict[str, str] = field(default_factory=dict)  # path to what it is
     read_only: list[str] = field(default_factory=list)  # the guarded paths that a mount can cover
+    released: list[str] = field(default_factory=list)  # those that a grant takes off that list
     configs: list[str] = field(default_factory=list)
     pinned: list[str] = field(default_factory=list)
     writable: list[str] = field(default_factory=list)
@@ -47,7 +50,26 @@ class Layout:
 
     def guard_over(self, path: str) -> str | None:
         """The guarded path that `path` is or lies in."""
-        return next((guarded for guarded in self.guarded if within(path.lower(), guarded.lower())), None)
+        spelled = _by_lower_case(tuple(self.guarded))
+        path = path.lower()
+        while path and path not in spelled:
+            path = path.rpartition("/")[0]
+        return spelled.get(path)
+
+    def anchors(self) -> list[str]:
+        """The folders that every sweep covers, whatever the watcher saw."""
+        inner = (folder + "/.git" for folder in self.work_folders)
+        return list(dict.fromkeys([*self.git_folders, *self.work_folders, *inner]))
+
+    def find_git(self, places: Places) -> str:
+        """A git that no command could have written."""
+        writable = [*self.roots, places.cache]
+        for folder in f"{_SYSTEM_PATH}:{self.search_path}".split(":"):
+            if os.path.isabs(folder) and not within_any(os.path.realpath(folder), writable):
+                path = os.path.realpath(folder + "/git")
+                if os.path.isfile(path) and os.access(path, os.X_OK) and not within_any(path, writable):
+                    return path
+        raise FileNotFoundError("git is not installed outside the folders that commands can write")
 
     def in_git_folder(self, path: str) -> bool:
         return within_any(path, self.git_folders) or "/.git/" in path.lower() + "/"
@@ -64,7 +86,9 @@ def survey(
 ) -> Layout:
     """`roots` widens the search beyond where a sandbox can write."""
     grants = [spelling for path in granted for spelling in _spellings(path)]
-    layout = Layout([places.workspace, os.path.realpath("/tmp"), *grants, *roots], grants)
+    layout = Layout(
+        [places.workspace, os.path.realpath("/tmp"), *grants, *roots], grants, environ.get("PATH", "")
+    )
     surveyor = _Surveyor(layout, places, environ)
     surveyor.repository()
     folders = [places.workspace]
@@ -80,6 +104,11 @@ def survey(
         folders.append(cwd)
     layout.work_folders = list(dict.fromkeys(folders + layout.work_folders))
     return layout
+
+
+@lru_cache(maxsize=16)
+def _by_lower_case(paths: tuple[str, ...]) -> dict[str, str]:
+    return {path.lower(): path for path in paths}
 
 
 def _spellings(path: str) -> set[str]:
@@ -124,13 +153,16 @@ class _Surveyor:
         """Guard `path` and each symlink that leads to it, wherever the line could write them."""
         layout = self.layout
         real, links, present = self._resolve(path)
-        if not real or (layout.granted and (layout.lifted(real) or layout.lifted(path))):
+        if layout.granted and (layout.lifted(real) or layout.lifted(path)):
+            if present and real not in layout.released and within_any(real, layout.roots):
+                layout.released.append(real)
             return real
         for each in (*links, real):
-            reachable = within_any(each, layout.roots) or what == PROTECTED
-            if reachable and each not in layout.guarded:
+            mountable = present and each == real
+            reachable = within_any(each, layout.roots) or (mountable and what == PROTECTED)
+            if each and reachable and each not in layout.guarded and not layout.lifted(each):
                 layout.guarded[each] = what
-                if each == real and present:
+                if mountable:
                     layout.read_only.append(real)
         return real
 

@@ -35,7 +35,7 @@ class Ledger:
     # Before. Folders go by identity, so a repository that is moved keeps its past. None: not a repository.
     repositories: dict[Identity, Snapshot | None] = field(default_factory=dict)
     files: dict[str, Entry | None] = field(default_factory=dict)
-    refs: dict[str, Entry | None] = field(default_factory=dict)
+    refs: dict[str, Entry] = field(default_factory=dict)
     # Since, each with the time of the last note.
     folders: dict[str, int] = field(default_factory=dict)
     trees: dict[str, int] = field(default_factory=dict)
@@ -44,6 +44,9 @@ class Ledger:
     # Not in the journal.
     busy: list[list[int]] | None = None  # the spans in which the line made any write; None if unknown
     swept: int = 0
+
+    def __post_init__(self) -> None:
+        self.swept = self.started
 
     def was_touched(self, path: str) -> bool:
         """Whether the watcher saw a write to `path`, or a rename onto a folder above it."""
@@ -89,7 +92,7 @@ class Journal:
         self._ledger = ledger
         self._fd: int | None = None
         self._path = ""
-        self.error: OSError | None = None
+        self._failed = False  # a full disk must not stop the line: its own sweep needs no journal
 
     def note(self, table: str, key: object, value: object) -> None:
         """Enter a value in one of the ledger's tables. Only a key's first value matters after a crash."""
@@ -99,42 +102,46 @@ class Journal:
         entries = getattr(self._ledger, table)
         fresh: list[object] = [(table, key, value) for key, value in values.items() if key not in entries]
         entries.update(values)
-        if self._fd is None:
+        if self._fd is None and not self._failed:
             self._rewrite()
         elif fresh:
             self._append(fresh)
 
     def settle(self) -> None:
         """After a sweep, drop what it dealt with."""
+        self._failed = False
         if self._fd is not None:
             self._rewrite()
 
     def _rewrite(self) -> None:
         """Start a journal that holds the ledger as it is now, then drop the former one."""
-        if self.error:
-            return
         ledger = self._ledger
         try:
             path = os.path.join(state.writable_folder(self._places, "journal"), os.urandom(8).hex())
             fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
-        except OSError as error:
-            self.error = error
+        except OSError:
+            self._failed = True
             return
         former = self._fd, self._path
         self._fd, self._path = fd, path
         fcntl.flock(fd, fcntl.LOCK_EX)
         header = {"version": _VERSION, "watched": ledger.watched, "started": ledger.started}
-        notes = ((table, *pair) for table in _TABLES for pair in getattr(ledger, table).items())
-        self._append([{**header, "layout": vars(ledger.layout)}, *notes])
+        notes = [
+            (table, key, value)
+            for table in _TABLES
+            for key, value in getattr(ledger, table).items()
+            if value is not None or table != "repositories"
+        ]
+        self._append([{**header, "swept": ledger.swept, "layout": vars(ledger.layout)}, *notes])
         _release(*former, remove=True)
 
     def _append(self, records: list[object]) -> None:
         data = "".join(_ENCODER.encode(record) + "\n" for record in records).encode()
         try:
-            while data and self._fd is not None and not self.error:
+            while data and self._fd is not None and not self._failed:
                 data = data[os.write(self._fd, data) :]
-        except OSError as error:
-            self.error = error
+        except OSError:
+            self._failed = True
 
     def heartbeat(self) -> None:
         """Date the journal, so that recovery knows until when the line was writing."""
@@ -183,10 +190,11 @@ def _replayed(data: bytes, last_written: int) -> Ledger | None:
         if header["version"] != _VERSION:
             return None
         ledger = Ledger(Layout(**header["layout"]), header["watched"], header["started"])
+        ledger.swept = header["swept"]
         for table, key, value in notes:
             getattr(ledger, table)[tuple(key) if isinstance(key, list) else key] = _decoded(value)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
     if ledger.watched:
-        ledger.busy = [[ledger.started, last_written + 2 * 10**9]]
+        ledger.busy = [[ledger.swept, last_written + 2 * 10**9]]
     return ledger

@@ -1,7 +1,7 @@
 """Why a path may not be written, for the agents' file tools, which skip the sandbox and the sweep."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gatekeeper.files import within
 from gatekeeper.places import Places
@@ -44,11 +44,13 @@ def _completes_repository(path: str) -> bool:
     return False
 
 
-def guarded_reason(path: str, places: Places, protect: Sequence[str] = ()) -> str | None:
+def guarded_reason(
+    path: str, places: Places, protect: Sequence[str] = (), environ: Mapping[str, str] | None = None
+) -> str | None:
     """Why the real `path` may not be written, as a clause that begins "it"; None if it may."""
     if any(within(path, folder) for folder in (places.config, places.state)):
         return f"it is {settings.POLICY} or state"
-    layout = survey(places, places.workspace, {}, protect, roots=["/"])
+    layout = survey(places, places.workspace, environ or {}, protect, roots=["/"])
     if guard := layout.guard_over(path):
         return f"it is {layout.guarded[guard]}"
     setting = settings.nested(path, places.workspace)

@@ -1,7 +1,7 @@
 """How git recognises a repository, and which of its files can make git run something."""
 
 import os
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 from gatekeeper.plants import disk, gitconfig
 from gatekeeper.plants.disk import Entry
@@ -46,6 +46,7 @@ def snapshot(folder: str, skip: Container[str] = ()) -> Snapshot:
             names += (f"{subfolder}/{name}" for name in disk.listing(path) if not name.endswith(".sample"))
         else:
             names += (name for name in (TODO, STRATEGY, PICK_OPTIONS) if name.startswith(subfolder))
+    names += (path.removeprefix(folder + "/") for path in _modules(folder) if disk.is_link(path))
     entries = ((name, disk.read(f"{folder}/{name}")) for name in names if f"{folder}/{name}" not in skip)
     return {name: entry for name, entry in entries if entry and not entry.is_folder}
 
@@ -86,16 +87,19 @@ def worktree_of(folder: str) -> str | None:
     return None
 
 
-def submodule_folders(folder: str) -> list[str]:
-    """The git folders directly under `modules`. A submodule's name may hold slashes."""
-    found, pending = [], [folder + "/modules"] if disk.identity(folder + "/modules") else []
+def _modules(folder: str) -> Iterator[str]:
+    """The git folders and files directly under `modules`. A submodule's name may hold slashes."""
+    pending = [folder + "/modules"] if disk.exists(folder + "/modules") else []
     while pending:
-        at = pending.pop()
-        if is_git_folder(at):
-            found.append(at)
+        path = pending.pop()
+        if disk.identity(path) is None or is_git_folder(path):
+            yield path
         else:
-            pending += subfolders(at)
-    return found
+            pending += (f"{path}/{name}" for name in disk.listing(path))
+
+
+def submodule_folders(folder: str) -> list[str]:
+    return [path for path in _modules(folder) if disk.identity(path)]
 
 
 def subfolders(folder: str) -> list[str]:

@@ -1,0 +1,179 @@
+"""Keep a line's ledger: what stood at a path before the line wrote there, and that it did."""
+
+import os
+import time
+
+from gatekeeper.blocks import Block
+from gatekeeper.files import within, within_any
+from gatekeeper.places import Places
+from gatekeeper.plants import checkout, disk, history, repository, settings
+from gatekeeper.plants.layout import Layout
+from gatekeeper.plants.ledger import Journal, Ledger
+from gatekeeper.plants.model import Write
+from gatekeeper.plants.sweep import Sweep, may_be_git_folder, single_files
+
+_GIT_NAMES = (".git", *repository.MARKERS, *repository.CONFIGS, *repository.SUBFOLDERS, "modules", "stash")
+_RENAME_EXCHANGE = 2
+_MOST_REMEMBERED = 64 << 20  # bytes of protected files that one checkout may replace
+_CHECKOUT_GRACE = 2 * 10**9  # how long a sweep waits for git to finish a file
+
+
+class Recorder:
+    """Not thread-safe: the guard locks around it."""
+
+    def __init__(self, places: Places, layout: Layout, watched: bool) -> None:
+        self._places = places
+        self._layout = layout
+        self._mounted = set(layout.read_only)
+        self._remembered = 0
+        self._has_all_refs = False
+        self.checkouts: dict[str, int] = {}  # path to the git process that last wrote it
+        self.ledger = ledger = Ledger(layout, watched, time.time_ns())
+        self.journal = Journal(places, ledger)
+        names = {*_GIT_NAMES, *settings.names(), *map(os.path.basename, layout.guarded)}
+        self.names = frozenset(names | {name.lower() for name in names})
+
+        for folder in layout.anchors():
+            if (key := disk.identity(folder)) and key not in ledger.repositories:
+                ledger.repositories[key] = self._snapshot(folder)
+        for path in (*layout.guarded, *(folder + "/.git" for folder in layout.work_folders)):
+            if not within_any(path, self._mounted) and not self._in_snapshot(path):
+                entry = disk.read(path)
+                if entry is None or not entry.is_folder:
+                    ledger.files[path] = entry
+        if not watched:
+            self.note_refs()
+            for top in (places.workspace, *layout.writable):
+                self._note_tree(top)
+
+    def sweep(self) -> list[Block]:
+        recent = time.time_ns() - _CHECKOUT_GRACE
+        self.checkouts = {
+            path: pid
+            for path, pid in self.checkouts.items()
+            if self.ledger.checked_out.get(path, 0) > recent and checkout.git_command(pid, ())
+        }
+        blocks = Sweep(self._places, self.ledger, self.checkouts).run()
+        self._remembered = 0
+        self.journal.settle()
+        return blocks
+
+    def _snapshot(self, folder: str) -> repository.Snapshot | None:
+        if folder in self._layout.git_folders or repository.is_git_folder(folder):
+            return repository.snapshot(folder, self._mounted)
+        return None
+
+    def _in_snapshot(self, path: str) -> bool:
+        folder, name = os.path.split(path)
+        return folder in self._layout.git_folders and name in (*repository.CONFIGS, "commondir", "hooks")
+
+    def _note_before(self, folder: str, *, plain: bool = False) -> bool:
+        """Record `folder` as it is, unless that was done. Returns whether it was a git folder."""
+        key = disk.identity(folder)
+        if key is not None and key not in self.ledger.repositories:
+            if plain or (found := self._snapshot(folder)) is None:
+                self.ledger.repositories[key] = None  # recovery takes an unknown folder for a plain one
+            else:
+                self.journal.note("repositories", key, found)
+        return key is not None and self.ledger.repositories[key] is not None
+
+    def note_folder(self, folder: str) -> bool:
+        layout = self._layout
+        self.journal.note("folders", folder, time.time_ns())
+        was_git_folder = self._note_before(folder)
+        above, name = os.path.split(folder)
+        if name.lower() in repository.SUBFOLDERS:
+            self.note_folder(above)
+            return True
+        return was_git_folder or bool(
+            settings.nested(folder, self._places.workspace) or layout.guard_over(folder)
+        )
+
+    def note_refs(self, paths: list[str] | None = None) -> None:
+        """Record refs that the line has not changed yet: those in `paths`, or else all."""
+        layout, ledger = self._layout, self.ledger
+        if self._has_all_refs or not layout.git or not layout.common:
+            return
+        self._has_all_refs = paths is None
+        unknown = (
+            path for path in paths or history.ref_files(layout.git, layout.common) if path not in ledger.refs
+        )
+        self.journal.note_all("refs", history.read_refs(unknown, ledger.started))
+
+    def _note_file(self, path: str) -> None:
+        if path not in self.ledger.files:
+            entry = disk.read(path)
+            if entry is None or not entry.is_folder:
+                self.journal.note("files", path, entry)
+
+    def _note_tree(self, top: str) -> None:
+        for folder, names in disk.walk(top) if disk.identity(top) else ():
+            self._note_before(folder, plain=not may_be_git_folder(names))
+            for path in single_files(folder, names, self._places.workspace):
+                if not within_any(path, self._mounted):
+                    self._note_file(path)
+        self.journal.note("trees", top, time.time_ns())
+
+    def note_write(self, write: Write) -> None:
+        operation, path, source = write.operation, write.path, write.source or ""
+        paths = [path, source] if operation == "rename" else [path]
+        if operation == "rename" and (disk.identity(source) or (write.flags & _RENAME_EXCHANGE)):
+            for each in paths:
+                self._note_tree(each)
+                self.journal.note("touched", each.lower(), time.time_ns())
+        elif operation == "symlink":
+            # Writes in the tool caches are not watched, so all that a link shows of them is new.
+            target = os.path.realpath(os.path.join(os.path.dirname(path), source))
+            if within(target, self._places.cache) and disk.identity(target):
+                self.journal.note("trees", target, time.time_ns())
+                self.journal.note("touched", target.lower(), time.time_ns())
+        if self._layout.common and within(path, self._layout.common):
+            self._note_git_write(write, self._layout.common)
+        if operation in ("symlink", "rename", "link") and "/modules/" in path:
+            self._note_module(path)
+        for each in paths:
+            folder, name = os.path.split(each)
+            name = name.lower()
+            link = operation == "symlink" or (operation in ("rename", "link") and name in self.names)
+            single = name == ".git" or settings.nested(each, self._places.workspace, link=link)
+            if single and operation not in ("mkdir", "rmdir"):
+                self._note_file(each)
+            if single or name in self.names or os.path.basename(folder).lower() in repository.SUBFOLDERS:
+                self.note_folder(folder)
+                if operation not in ("mkdir", "rmdir") or name in ("objects", "refs"):
+                    self.journal.note("touched", each.lower(), time.time_ns())
+
+    def _note_module(self, path: str) -> None:
+        """A symlink among a repository's `modules` shows in that repository's snapshot."""
+        folder = path
+        while "/modules/" in folder:
+            folder = folder.rpartition("/modules/")[0]
+            if repository.is_git_folder(folder):
+                self.note_folder(folder)
+                self.journal.note("touched", path.lower(), time.time_ns())
+                return
+
+    def _note_git_write(self, write: Write, common: str) -> None:
+        name = write.path.removeprefix(common)
+        if name.startswith("/reftable/"):
+            self.note_refs()
+        elif (
+            name.startswith(("/refs/", "/packed-refs", history.STASH_LOG))
+            or write.path == f"{self._layout.git}/HEAD"
+        ):
+            self.note_refs([write.path])
+
+    def note_checkout(self, path: str, pid: int) -> bool:
+        """False if what stands at `path` could not be put back."""
+        if path not in self.ledger.files:
+            found = disk.status(path)
+            if found and self._remembered + found.st_size > _MOST_REMEMBERED:
+                return False
+            self._remembered += found.st_size if found else 0
+            self._note_file(path)
+        if (old := self.ledger.files.get(path)) and old.data is None:
+            return False
+        self.journal.note("touched", path.lower(), time.time_ns())
+        self.journal.note("checked_out", path, time.time_ns())
+        self.checkouts[path] = pid
+        return True

@@ -1,0 +1,165 @@
+"""Whether a change that a line made is a plant. Reads the disk, and changes nothing there."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from gatekeeper.files import within, within_any
+from gatekeeper.places import Places
+from gatekeeper.plants import configs, disk, gitconfig, harmless, history, repository, settings
+from gatekeeper.plants.disk import Entry
+from gatekeeper.plants.layout import POINTER
+from gatekeeper.plants.ledger import Ledger
+from gatekeeper.text import shorten
+
+_MOST_LINKS = 4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: str | None = None  # why it is a plant; None if it may stay
+    instead: Entry | None = None  # what is to stand in a plant's place
+    urls: list[str] = field(default_factory=list)  # of remotes that the change adds
+    execs: list[str] = field(default_factory=list)  # that it leaves for a rebase to run
+
+
+HARMLESS = Verdict()
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+class Judge:
+    """`stack` ends the git processes that it starts."""
+
+    def __init__(self, places: Places, ledger: Ledger, stack: contextlib.ExitStack) -> None:
+        self._places = places
+        self._ledger = ledger
+        self._layout = ledger.layout
+        self._stack = stack
+        self._histories: dict[str, history.History] = {}
+
+    def in_git_folder(self, folder: str, name: str, old: Entry | None, new: Entry) -> Verdict:
+        if name.startswith("hooks/"):
+            templates = (disk.read(os.path.realpath(f"{each}/{name}")) for each in self._layout.templates)
+            if any(disk.alike(new, template) for template in templates):
+                return HARMLESS
+            return Verdict(f"git would run the hook {shorten(name.removeprefix('hooks/'), 60)}", old)
+        if name in repository.CONFIGS:
+            return self._config(f"{folder}/{name}", old, new, new_repository=self._is_new(folder))
+        if new.text is None:
+            return Verdict(f"{shorten(name, 60)} is a symlink or a special file, or too large to check", old)
+        if name == "commondir":
+            common = repository.shared_folder(folder, new.text)
+            # Git writes just this, which leads to the right place wherever the repository is moved.
+            if not new.text or (common and new.text.rstrip(b"\n") == b"../.."):
+                return HARMLESS
+            return Verdict("commondir sends git to another folder for its config and hooks", old)
+        if name == repository.TODO:
+            known = set(harmless.pending_execs(old.text or b"") if old else ())
+            commands = dict.fromkeys(harmless.pending_execs(new.text))
+            return Verdict(execs=[command for command in commands if command not in known])
+        if name in (repository.STRATEGY, repository.PICK_OPTIONS):
+            if harmless.runs_builtin_strategy(new.text, is_config=name == repository.PICK_OPTIONS):
+                return HARMLESS
+            return Verdict("git would run its merge strategy as a program", old)
+        return Verdict(f"{shorten(name, 60)} defines a remote outside the config", old)
+
+    def single_file(self, path: str, guard: str | None, old: Entry | None, new: Entry | None) -> Verdict:
+        """A gitfile, a setting, or a file in or at the guarded path `guard`."""
+        layout = self._layout
+        setting = settings.nested(path, self._places.workspace, link=True)
+        if guard is None:
+            if new is None or new.is_folder or layout.lifted(setting[0] if setting else path):
+                return HARMLESS
+            if os.path.basename(path).lower() == ".git":
+                return HARMLESS if self._is_honest_gitfile(path, new) else Verdict(f"it is {POINTER}", old)
+        elif new is not None and new.is_file and path.endswith(".sample") and layout.in_git_folder(path):
+            return HARMLESS
+        if self._is_committed(path, new, guard):
+            return HARMLESS
+        if path in layout.configs and new is not None:
+            return self._config(path, old, new)
+        what = layout.guarded[guard] if guard else setting[1] if setting else "a symlink to a protected path"
+        verb = "removed" if new is None else "changed" if old else "created"
+        if new is not None and path in self._ledger.checked_out:
+            return Verdict(f"it is {what}, and git {verb} it to match no commit older than the command", old)
+        return Verdict(f"it is {what}, and the command {verb} it", old)
+
+    def _is_new(self, folder: str) -> bool:
+        """Whether this line made the git folder. It may have been given the inode of one that it removed."""
+        key = disk.identity(folder)
+        known = self._ledger.repositories
+        if key is not None and known.get(key) is None and (key in known or not self._ledger.watched):
+            return True
+        return disk.born(folder) > self._ledger.started
+
+    def _config(self, path: str, old: Entry | None, new: Entry, *, new_repository: bool = False) -> Verdict:
+        if new.text is None:
+            return Verdict("the config is a symlink or a special file, or too large to check", old)
+        before = old.text if old else None
+        try:
+            change = configs.compare(self._places, path, before, new.text, new_repository=new_repository)
+        except gitconfig.ConfigSyntaxError as error:
+            return Verdict(f"the config cannot be checked, since {error}", old)
+        if not change.added:
+            return Verdict(urls=change.urls)
+        replaced = {setting.key for setting in change.added}
+        former = [setting for setting in change.removed if setting.key in replaced]
+        cleaned = replace(new, data=gitconfig.edited(new.text, change.added, former))
+        reason = f"the config sets {configs.named(change.added)}, not known to be harmless"
+        return Verdict(reason, cleaned, change.urls)
+
+    def _is_honest_gitfile(self, path: str, new: Entry) -> bool:
+        """That of a worktree, a submodule or `--separate-git-dir`, or one that git does not follow."""
+        if new.text is None:
+            return False
+        if not new.text.startswith(b"gitdir: "):
+            return True
+        target = repository.gitfile_target(path, new.text)
+        if target is None or disk.identity(target) is None or within(target, self._places.cache):
+            return False
+        if repository.worktree_of(target) == os.path.dirname(path):
+            return True
+        swept = self._ledger.watched or within(target, self._places.workspace)
+        return swept and repository.is_git_folder(target) and self._is_new(target)
+
+    def _is_committed(self, path: str, new: Entry | None, guard: str | None, depth: int = 0) -> bool:
+        """Whether a commit explains the change: in the workspace's repository, one older than the line."""
+        layout = self._layout
+        if layout.in_git_folder(path) or depth > _MOST_LINKS:
+            return False
+        worktree = layout.worktree
+        if guard is None:  # a clone or a submodule brings its own settings
+            inner = (folder for folder in folders_above(path) if within(folder, self._places.workspace))
+            worktree = next((folder for folder in inner if disk.exists(folder + "/.git")), worktree)
+        if worktree is None or not within(path, worktree):
+            return False
+        try:
+            if not self._history(worktree).has(os.path.relpath(path, worktree), new):
+                return False
+        except OSError:
+            return False
+        target = os.path.realpath(path)
+        if new is None or not new.is_link or not within_any(target, [*layout.roots, self._places.cache]):
+            return True
+        reached = ((leaf, disk.read(leaf)) for leaf in disk.leaves(target))
+        return all(not entry or self._is_committed(leaf, entry, guard, depth + 1) for leaf, entry in reached)
+
+    def _history(self, worktree: str) -> history.History:
+        if worktree not in self._histories:
+            layout, ledger = self._layout, self._ledger
+            if worktree == layout.worktree and layout.git and layout.common:
+                common = layout.common
+                refs = history.read_refs(history.ref_files(layout.git, common), ledger.started) | ledger.refs
+            else:
+                git = repository.git_folder_of(worktree) or worktree
+                common = repository.shared_folder(git, disk.read_text(git + "/commondir")) or git
+                refs = history.read_refs(history.ref_files(git, common))
+            opened = history.opened(layout.find_git(self._places), common, refs)
+            self._histories[worktree] = self._stack.enter_context(opened)
+        return self._histories[worktree]
