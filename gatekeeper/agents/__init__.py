@@ -1,0 +1,1 @@
+"""One adapter for each coding agent, over the one engine."""
