@@ -1,6 +1,6 @@
 """A command as the rules see it: its arguments, where it runs, and what feeds it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Literal
 
@@ -21,10 +21,11 @@ class TooMuch(Exception):
 class Node:
     """One command of a script, in the graph of what feeds what."""
 
-    __slots__ = ("calls", "command", "nested", "piped", "scripts", "substituted")
+    __slots__ = ("calls", "command", "functions", "nested", "piped", "scripts", "substituted")
 
     def __init__(self, command: Command | None = None) -> None:
         self.command = command
+        self.functions: Mapping[str, int] = {}  # where each sure function of its script is defined
         self.calls: list[Call] = []  # itself, and what it wraps
         self.piped: list[Node] = []  # just upstream of its standard input
         self.substituted: list[Node] = []

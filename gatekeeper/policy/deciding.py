@@ -8,7 +8,7 @@ from gatekeeper.files import within_any
 from gatekeeper.policy.calls import Call, TooMuch
 from gatekeeper.policy.grants import Grants, Plan
 from gatekeeper.policy.loading import Policy
-from gatekeeper.policy.model import STRICTNESS, Context, Decision, Profile, Segment
+from gatekeeper.policy.model import STRICTNESS, Context, Decision, Profile, Segment, Verdict
 from gatekeeper.policy.reads import Reads
 from gatekeeper.policy.verdicts import Judge, Ruling, exact_pattern
 from gatekeeper.policy.walk import Walk
@@ -62,7 +62,8 @@ def _decide(line: str, policy: Policy, context: Context) -> Decision:
         sandboxes[call] = sandboxes[call.behind] if call.behind else grants.sandbox(call, each.plan)
         segments.append(_segment(each, sandboxes[call], grants.base, reads, policy))
     grants.note_base()
-    verdict = max((segment.decision for segment in segments), key=STRICTNESS.__getitem__, default="allow")
+    verdicts: list[Verdict] = ["allow", *(segment.decision for segment in segments)]
+    verdict = max(verdicts, key=STRICTNESS.__getitem__)
     notes = tuple(dict.fromkeys((*policy.notes, *grants.notes)))
     return Decision(verdict, True, tuple(segments), grants.base, walk.variables, notes)
 

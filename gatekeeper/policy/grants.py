@@ -25,7 +25,7 @@ _NOTHING = Plan()
 
 
 class Grants:
-    """Plans the sandboxes of one line. Plan every call before asking for a sandbox: a plan can tighten the base."""
+    """Plans the sandboxes of one line. Plan every call first, since a plan can tighten the base."""
 
     def __init__(self, policy: Policy, matcher: Matcher) -> None:
         self.policy = policy
@@ -78,7 +78,7 @@ class Grants:
         if not self.policy.base.overrides:
             return "the policy sets overrides = false"
         if not narrow:
-            return "a grant needs the program and its words as the rule has them, and no option that changes what runs"
+            return "its program or words differ from the rule's, or an option changes what runs"
         sourced = call.sourced or ("" if rule.sandbox.get("venv") else call.activated)
         return f"a file that is sourced before it ({shorten(sourced, 40)}) may set PATH" if sourced else ""
 

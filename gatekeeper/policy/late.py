@@ -6,9 +6,11 @@ where bash evaluates text, and text of its own that could run something there, a
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from gatekeeper.policy.builtins import DECLARING, builtin_roles, names_set
 from gatekeeper.policy.calls import Call
+from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell.model import Script, Word
 
@@ -16,31 +18,52 @@ from gatekeeper.shell.model import Script, Word
 _CODE = re.compile(r"`|\$[({\[\0]|\$\Z|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
 _NAME = re.compile(r"[A-Za-z_$`]")
+_SUBSCRIPT = re.compile(r"\w\[[^\[\]]*(?:\$\(|`)")
 # Bash evaluates what is assigned to these.
 _EVALUATED = frozenset(
     {"PS0", "PS1", "PS2", "PS4", "BASH_ENV", "ENV", "RANDOM", "SRANDOM", "OPTIND", "HISTCMD"}
 )
 _COMMAND_TABLES = frozenset({"BASH_ALIASES", "BASH_CMDS", "PROMPT_COMMAND"})
 
-REASON = "it holds text that bash may evaluate later, as arithmetic, a subscript or a prompt"
+_REASON = "it holds text that bash may evaluate later, as arithmetic, a subscript or a prompt"
 
 
-def late_doubt(
-    scripts: Sequence[Script], calls: Sequence[Call], assigned: set[str]
-) -> tuple[Word | None, str]:
-    """The word that may run something unseen, if there is one, and why. The reason is "" where none may."""
+def late_doubt(scripts: Sequence[Script], calls: Sequence[Call], assigned: set[str]) -> Call | None:
+    """An entry that asks, where the line may run something that it does not show as a command."""
     if tables := assigned & _COMMAND_TABLES:
-        return None, f"{min(tables)} holds commands that bash may run later"
-    if any(script.evaluated for script in scripts) or assigned or any(map(_evaluates, calls)):
-        evaluates = (
-            bool(assigned & _EVALUATED)
-            or any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
-            or any(map(_evaluates, calls))
-        )
-        for word in _stored_words(scripts, calls) if evaluates else ():
-            if _CODE.search("".join(part.text if part.kind == "text" else UNKNOWN for part in word.parts)):
-                return word, REASON
-    return None, ""
+        return _doubt(min(tables), f"{min(tables)} holds commands that bash may run later")
+    arithmetic = any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
+    if not (arithmetic or assigned & _EVALUATED or any(map(_evaluates, calls))):
+        return None
+    suspects = chain(
+        (word for word in _stored_words(scripts, calls) if _CODE.search(_spelt(word))),
+        # Any program may print its argument into a variable, and `$_` holds the last one.
+        (word for call in calls for word in call.words if _is_subscript(word, call)),
+    )
+    word = next(suspects, None)
+    return None if word is None else _doubt(word.text, _REASON)
+
+
+def _doubt(text: str, reason: str) -> Call:
+    call = Call((), ())
+    call.role, call.text, call.doubt = "harmless", text, reason
+    return call
+
+
+def _spelt(word: Word) -> str:
+    """The text that the word itself spells, with that quoted in `${x:='...'}`."""
+    return "".join(
+        part.text
+        if part.kind == "text"
+        else part.text[2:]
+        if part.kind == "parameter" and ("'" in part.text or "\\" in part.text)
+        else UNKNOWN
+        for part in word.parts
+    )
+
+
+def _is_subscript(word: Word, call: Call) -> bool:
+    return id(word) not in call.node.scripts and bool(_SUBSCRIPT.search(_spelt(word)))
 
 
 def _evaluates(call: Call) -> bool:
@@ -50,9 +73,7 @@ def _evaluates(call: Call) -> bool:
     if call.name in ("let", "compgen"):
         return True
     if call.name in ("test", "["):
-        return any(text in ("-v", "-R") for text in texts) or any(
-            "[" in text for text in texts[:-1] + texts[-1:]
-        )
+        return "-v" in texts or "-R" in texts or any(arg.splits for arg in call.args)
     if call.name in DECLARING:
         if any(text[:1] == "-" and set(text) & set("inaA") for text in texts):
             return True
@@ -78,9 +99,9 @@ def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[
                 if is_text and (reads or (command.subshell and "[$" in redirection.target.text)):
                     yield redirection.target
     for call in calls:
-        command = call.node.command
+        own = call.node.command
         if call.name in ("echo", "printf") and not names_set(call) and not _evaluates(call):
-            if call.parent or (command and (command.subshell or command.repeats)):
+            if call.parent or (own and (own.subshell or own.repeats)):
                 yield from call.words
         elif call.role in ("harmless", "shell", "function"):
             yield from call.words
@@ -95,10 +116,5 @@ def alias_doubts(calls: Sequence[Call]) -> None:
     for call in aliases:
         for text in call.texts[1:]:
             name, equals, _ = text.partition("=")
-            if UNKNOWN in name or (equals and (name in used or not name.isidentifier() or name in _RESERVED)):
+            if UNKNOWN in name or (equals and (name in used or not name.isidentifier() or name in KEYWORDS)):
                 call.doubt = "the line may use this alias, so its words do not show what runs"
-
-
-_RESERVED = frozenset(
-    {"if", "then", "else", "elif", "fi", "for", "while", "until", "do", "done", "case", "time"}
-)

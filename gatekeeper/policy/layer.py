@@ -93,7 +93,7 @@ def _suggestion(word: str, choices: Iterable[str]) -> str:
 
 
 class _Checker:
-    """Each `_as_KIND` method takes one value, and returns it clean or raises ValueError with cause and fix."""
+    """Each `_as_KIND` method returns one value clean, or raises ValueError with cause and fix."""
 
     def __init__(self, source: Source, home: str, workspace: str) -> None:
         self.source = source

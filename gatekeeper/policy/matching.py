@@ -197,19 +197,17 @@ class Matcher:
             return all(_fits_narrowly(word, arg._replace(text=value)) for value in arg.values)
         if any(fits(word, value) for value in arg.values):
             return True
-        return any(
-            fits(os.path.normpath(word), os.path.normpath(v))
-            for v in arg.values
-            if "/" in v + word and UNKNOWN not in v
-        )
+        spelt = (value for value in arg.values if "/" in value + word and value and UNKNOWN not in value)
+        return any(fits(_tidy(word), _tidy(value)) for value in spelt)
 
     def _in_order(self, pattern: Pattern, call: Call) -> bool:
         reading = call.reading
-        named = {option.name for option in pattern.reading.options}
-        if pattern.words != (WILD,) and any(
-            o.spec and o.spec.unsafe and o.name not in named for o in reading.options
-        ):
-            return False
+        unsafe = [option for option in reading.options if option.spec and option.spec.unsafe]
+        if pattern.words == (WILD,):
+            return True
+        if unsafe:  # each must be one of the pattern's own words, not part of its `*`
+            named = {(option.name, option.at) for option in pattern.reading.options}
+            return all((o.name, o.at) in named for o in unsafe) and self._same_words(pattern, call.args[1:])
         if self._same_words(pattern, call.args[1:]):
             return True
         # Known global options, such as `git -C dir`, may stand before the subcommand.
@@ -240,6 +238,10 @@ def _past_stars(met: set[int], wanted: list[str]) -> set[int]:
         if word == WILD and count in met:
             met.add(count + 1)
     return met
+
+
+def _tidy(path: str) -> str:
+    return paths.normal(path) if path.startswith("/") else os.path.normpath(path)
 
 
 def _at_home(word: str, home: str) -> str:

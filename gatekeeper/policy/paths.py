@@ -14,7 +14,7 @@ from gatekeeper.policy.state import MAX_VALUE_LENGTH, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN, WILD, fits
 
 _GLOB = re.compile(r"[*?\[]")
-_EVERYTHING = re.compile(r"(?:\.|\.\.|\.?\[[!^]\.\])?[*?]*\*[*?]*|\*\.\*")  # `*`, `.*`, `.[!.]*`, `..?*`
+_EVERYTHING = re.compile(r"(?:\.|\.\.|\.?\[[!^]\.\])?\?*\*[*?]*|\*\.\*")  # `*`, `.*`, `.[!.]*`, `..?*`
 
 
 def folders_of(call: Call) -> Values:
@@ -72,7 +72,10 @@ def _rooted(pattern: str, home: str, workspace: str) -> str:
 
 def _glob_reaches(glob: str, path: str) -> bool:
     ours, theirs = glob.split("/"), path.split("/")
-    return len(ours) == len(theirs) and all(map(fnmatch.fnmatchcase, theirs, ours))
+    return len(ours) == len(theirs) and all(
+        fnmatch.fnmatchcase(name, part) if _GLOB.search(part) else name == part
+        for part, name in zip(ours, theirs, strict=True)
+    )
 
 
 def is_one_of(call: Call, arg: Arg, patterns: Sequence[str], context: Context) -> bool:

@@ -29,7 +29,7 @@ def split(changes: Changes, base: Profile) -> tuple[Changes, Changes]:
 
 def changed(profile: Profile, changes: Changes) -> Profile:
     """Lists add up, and a single value replaces the old one."""
-    values = {
+    values: dict[str, Any] = {
         key: tuple(dict.fromkeys(getattr(profile, key) + value)) if isinstance(value, tuple) else value
         for key, value in changes.items()
     }

@@ -17,7 +17,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _PLAIN = re.compile(r"[A-Za-z][\w:-]*")
 _STRAY = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\u200b-\u200f\u2028-\u202e\u2060\ufeff]")
 _TYPOGRAPHIC = re.compile("(?:^|\\s)[\u2010-\u2015\u2212\u2018\u2019\u201c\u201d]")
-_KEYWORDS = frozenset(
+KEYWORDS = frozenset(
     {"if", "then", "else", "elif", "fi", "for", "while", "until", "do", "done", "case", "esac", "{", "}", "!"}
 )
 
@@ -99,7 +99,7 @@ def _split(text: str) -> list[str]:
         raise ValueError("it is empty. Write the command's words, such as `git push *`.")
     if _ASSIGNMENT.match(words[0]):
         raise ValueError("assignments before a command are not matched. Begin with the program.")
-    if words[0] in _KEYWORDS:
+    if words[0] in KEYWORDS:
         raise ValueError(f"`{words[0]}` is shell syntax. Write a rule for each command inside it.")
     return words
 

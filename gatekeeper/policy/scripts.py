@@ -8,16 +8,17 @@ from typing import NamedTuple
 
 from gatekeeper.policy.calls import Call, Node
 from gatekeeper.policy.expansion import Arg
-from gatekeeper.policy.state import State
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell import parse, source_offset
-from gatekeeper.shell.model import ParseError, Script, Word
+from gatekeeper.shell.model import Command, ParseError, Script, Word
 
 Locate = Callable[[int], int | None]
 
-_DEFINITION = re.compile(r"(?<![^\s;])(?:function[ \t]+([\w.:-]+)|([\w.:-]+)[ \t]*\([ \t]*\))")
+_DEFINITION = re.compile(
+    r"(?<![^\s;])(?:function[ \t]+([\w.:-]+)(?:[ \t]*\(\))?|([\w.:-]+)[ \t]*\([ \t]*\))\s*(\{|\((?!\())"
+)
 _MAX_DEFINITIONS = 64
-_MAX_REPARSED = 1 << 18  # characters
+_MAX_REPARSED = 1 << 16  # characters
 
 
 class Text(NamedTuple):
@@ -62,9 +63,7 @@ def _as_written(word: Word) -> str:
     return "".join(part.text if part.kind in ("text", "tilde") or part.plain else "$_" for part in word.parts)
 
 
-def fed_text(
-    call: Call, file: Arg | None, nodes: Sequence[Node], outer: Locate, state: State
-) -> tuple[list[Text], str]:
+def fed_text(call: Call, file: Arg | None, nodes: Sequence[Node], outer: Locate) -> tuple[list[Text], str]:
     """The text that a shell reads from `file`, or from standard input, and why it is unclear if it is."""
     unclear = f"the text that is fed to `{call.name}` is not literal"
     if file is not None:
@@ -138,31 +137,24 @@ def surely_defined(text: str, script: Script) -> dict[str, int]:
     sure: dict[str, int] = {}
     if not script.functions or any(c.words and c.words[0].value == "unset" for c in script.commands):
         return sure
-    starts = [command.start for command in script.commands]
+    definitions = (each for each in _DEFINITION.finditer(text) if (each[1] or each[2]) in script.functions)
     budget = _MAX_REPARSED
-    definitions = (
-        found for found in _DEFINITION.finditer(text) if (found[1] or found[2]) in script.functions
-    )
     for found in islice(definitions, _MAX_DEFINITIONS):
-        budget -= found.start()
-        body = script.commands[bisect_right(starts, found.start()) :]
         if budget < 0:
             break
-        if any(not command.subshell for command in body[:8] if command.repeats) and _is_plain(
-            text, found.start()
-        ):
+        budget -= len(text) + found.start()
+        # The parser tells where commands stand, not definitions: so put one before it and one inside.
+        before = _probe(text[: found.start()], "")
+        inside = _probe(text[: found.end()] + " ", ";" + text[found.end() :])
+        if before and inside and not before.conditional and len(inside.subshell) == (found[3] == "("):
             sure.setdefault(found[1] or found[2], found.start())
     return sure
 
 
-def _is_plain(text: str, at: int) -> bool:
-    """Whether a command put at `at` would run, in the line's own shell."""
+def _probe(before: str, after: str) -> Command | None:
+    """A command put between two texts, or None where it would not be one."""
     try:
-        commands = parse(text[:at] + ":").commands
+        commands = parse(f"{before}:{after}").commands
     except ParseError:
-        return False
-    return (
-        bool(commands)
-        and commands[-1].start == at
-        and not (commands[-1].conditional or commands[-1].subshell)
-    )
+        return None
+    return next((command for command in commands if command.start == len(before)), None)

@@ -91,7 +91,8 @@ class State:
     def doubt(self, *names: str) -> None:
         """These may have been changed in a way that we did not follow."""
         for name in names:
-            self.set(name, union(self.get(name), ANYTHING))
+            if UNKNOWN not in self.get(name):
+                self.set(name, self.get(name) + ANYTHING)
 
     def cross(self, gap: str, conditional: bool) -> None:
         """Pass the text between two commands, giving up what is no longer sure behind it."""

@@ -31,7 +31,7 @@ def suggest_rule(segment: Segment, layer: str = "saved") -> str | None:
     call = subject.behind or subject
     matcher = Matcher(judged.context)
     careful = bool(ruling.asks) or call.wraps
-    for text in _candidates(call, careful, subject):
+    for text in _candidates(call, careful):
         try:
             pattern = Pattern(text)
         except ValueError:
@@ -44,13 +44,14 @@ def suggest_rule(segment: Segment, layer: str = "saved") -> str | None:
     return None
 
 
-def _candidates(call: Call, careful: bool, subject: Call) -> Iterator[str]:
+def _candidates(call: Call, careful: bool) -> Iterator[str]:
     """From the shortest sensible rule to the exact one."""
     if not call.args or call.doubt:
         return
     exact = exact_pattern(call)
     if call.name == REDIRECTION or (careful and (call.reading.syntax.flat or call.wraps)):
-        yield from [exact] if exact else []  # `rm -rf *` would be far more than was asked for
+        if exact and all(arg.literal for arg in call.args) and not exact.endswith(" *"):
+            yield exact  # `rm -rf *` would be far more than was asked for
         return
     operands = call.reading.operands
     first = operands[0] if operands and not call.reading.syntax.entry.get("stop") else 1

@@ -83,7 +83,7 @@ class Judge:
         if otherwise.verdict == "deny" and not any(entry.rule.trusted for entry in asks):
             return otherwise
         if asks:
-            first = max(asks, key=lambda entry: entry.rule.rank)
+            first = max(asks, key=lambda entry: (entry.rule.rank, len(entry.pattern.named)))
             reason = first.rule.reason or f"the rule `{first.pattern.text}` asks"
             return Ruling("ask", reason, first.rule.source, first, "--yes", tuple(asks), call, bool(unsure))
         if unsure:

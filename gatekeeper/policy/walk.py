@@ -25,6 +25,7 @@ MAX_NESTED_TEXT = 2 << 20  # characters of quoted scripts in one line
 MAX_ARGUMENTS = 1_100_000  # after braces are expanded, with each counted again for every wrapper
 
 _WRITES = frozenset({">", ">>", ">|", "&>", "&>>", "<>", ">&"})
+_BRANCH_START = re.compile(r"(?:\b(?:then|do|else)|[;{)]|^)$")
 _DESCRIPTOR = re.compile(r"[0-9]*-?|/dev/fd/[0-9]+")
 
 
@@ -32,11 +33,11 @@ class _Frame(NamedTuple):
     """One script of the line, and where it stands."""
 
     text: str
-    script: Script
     nodes: list[Node]
     owner: Call | None  # the call that runs it; None for the line itself
     locate: Callable[[int], int | None]  # an offset in `text` to one in the line
     functions: dict[str, int]  # where each function that is surely defined begins
+    changing: frozenset[str]
 
 
 class Walk:
@@ -47,34 +48,33 @@ class Walk:
         self.scripts: list[Script] = []
         self._effects = Effects()
         self._nested_text = self._arguments = 0
-        self._functions: set[str] = set()
+        self._functions: set[str] = set()  # defined anywhere, surely or not
+        self._steered = self._sourced = ""  # what may have happened before a loop comes round
         self.calls = self._script(line, parse(line), State(context), None, lambda offset: offset)
         assigned = self._effects.assigned
         self.variables = frozenset().union(*(script.parameters for script in self.scripts)) - assigned
+        for call in self.calls:
+            if call.repeats:
+                call.steered, call.sourced = call.steered or self._steered, call.sourced or self._sourced
         alias_doubts(self.calls)
-        word, reason = late_doubt(self.scripts, self.calls, assigned)
-        if reason:
-            call = Call((), ())
-            call.role, call.doubt, call.text, call.end = (
-                "harmless",
-                reason,
-                word.text if word else line,
-                len(line),
-            )
-            self.calls.append(call)
+        if doubt := late_doubt(self.scripts, self.calls, assigned):
+            doubt.end = len(line)
+            self.calls.append(doubt)
 
     def _script(
         self, text: str, script: Script, top: State, owner: Call | None, locate: Callable[[int], int | None]
     ) -> list[Call]:
         self.scripts.append(script)
         commands = script.commands
-        frame = _Frame(text, script, _nodes(script, owner), owner, locate, surely_defined(text, script))
+        self._functions |= script.functions
+        nodes = _nodes(script, owner)
+        frame = _Frame(text, nodes, owner, locate, surely_defined(text, script), _changing(script))
+        deferring = bool(script.functions)  # some command runs later than it stands
         loops = sorted((loop for loop in script.loops if loop[1]), key=lambda loop: -loop[1][-1].end)
         for name in script.assigned:
             self._effects.assign(top, name, ANYTHING, None, False)
         untracked = script.assigned - {name for name, _ in loops}
-        changing = _changing(script)
-        states = {(): top}
+        states: dict[tuple[int, ...], State] = {(): top}
         calls: list[list[Call]] = [[] for _ in commands]
         reached, previous = 0, None
         # A substitution runs before the command that holds it, and also ends before it.
@@ -97,13 +97,14 @@ class Walk:
             state = chain[-1]
             state.doubt(*(name for name in state.values if name in untracked))
             if command.repeats:
-                state.doubt(*(name for name in state.values if name in changing))
+                state.doubt(*(name for name in state.values if name in frame.changing))
             scope: Scope | None = None
             if command.conditional:
-                scope = (
-                    "branch" if re.search(r"(?:\b(?:then|do|else)|[;{)])\s*$|^\s*$", gap[-80:]) else "chain"
-                )
+                scope = "branch" if _BRANCH_START.search(gap.rstrip()[-6:]) else "chain"
             calls[index] = self._command(frame, frame.nodes[index], command, state, scope)
+            deferring |= _first_word(command) == "trap"
+            if deferring or command.repeats:
+                self._steered, self._sourced = self._steered or state.steered, self._sourced or state.sourced
             previous = None if command.conditional else _first_word(command)
         return [call for group in calls for call in group]
 
@@ -113,13 +114,12 @@ class Walk:
         owner = frame.owner
         args = [arg for word in command.words for arg in expand(word, state)]
         if command.words and (not args or args[0].word is not command.words[0]):
-            args.insert(
-                0, ANY_WORDS._replace(word=command.words[0])
-            )  # a program's word that expands to nothing
+            # The program's word may expand to nothing, and the next must not pass for a literal program.
+            args.insert(0, ANY_WORDS._replace(word=command.words[0]))
         call = Call(with_placeholders(args, owner.placeholders) if owner else args, state.get(FOLDER), node)
         if owner:
             _inherit(call, owner)
-        call.text = command.text
+        call.text, node.functions = command.text, frame.functions
         call.repeats |= command.repeats
         call.background |= command.background
         call.steered = call.steered or state.steered
@@ -136,11 +136,9 @@ class Walk:
         prefixed = state.copy() if command.assignments else state
         for assignment in command.assignments:
             self._prefix(call, prefixed, assignment.name, values_of(assignment.value, state))
-        in_shell = not (prefixed.steered and not state.steered and call.name in ("eval", "source", "."))
-        calls = self._call(frame, call, state if call.name in builtin_roles() else prefixed, scope, True)
-        if not in_shell:  # a POSIX shell keeps what is assigned before these
+        if call.name in ("eval", "source", "."):  # a POSIX shell keeps what is assigned before these
             state.steered = prefixed.steered
-        return calls
+        return self._call(frame, call, state if call.name in builtin_roles() else prefixed, scope, True)
 
     def _prefix(self, call: Call, state: State, name: str, values: tuple[str, ...]) -> None:
         """A variable that is set for one command."""
@@ -165,14 +163,10 @@ class Walk:
         if not program.literal or program.glob or (program.word and program.word.braces):
             call.doubt, call.place = "the program's name is not literal", None
             return [call]
-        is_function = (
-            name in frame.script.functions or name in self._functions or name in self.context.functions
-        )
-        if is_function and call.node.calls[0] is call:
-            sure = name in self.context.functions or frame.functions.get(name, len(frame.text)) < (
-                call.node.command.start if call.node.command else 0
-            )
+        if (name in self._functions or name in self.context.functions) and call.node.calls[0] is call:
+            sure = name in self.context.functions or _is_defined(name, call)
             call.role, call.place = "function" if sure else "shell", None
+            self._steered = self._steered or call.steered
             state.doubt(*(state.values if name in self.context.functions else state.volatile))
         elif name in builtin_roles() and (
             in_shell or name in ("echo", "printf", "test", "[", "true", "false")
@@ -190,7 +184,7 @@ class Walk:
         if wrapping is not None:
             calls += self._wrapped(frame, call, wrapping, state, scope, in_shell)
         elif codes and (is_shell(call.name) or name in ("source", ".")):
-            fed, call.doubt = fed_text(call, codes[0].arg, frame.nodes, frame.locate, state)
+            fed, call.doubt = fed_text(call, codes[0].arg, frame.nodes, frame.locate)
             for text in fed:
                 self._make_wrapper(call, transparent=not call.doubt)
                 calls += self._nested(call, text, state if name in ("source", ".") else state.for_new_shell())
@@ -229,11 +223,10 @@ class Walk:
                     )
             elif call.name == "trap":
                 later = state.copy()
-                later.doubt(*(name for name in later.values if name in _changing(frame.script, trap=True)))
+                later.doubt(*(name for name in later.values if name in frame.changing))
                 call.repeats = True
                 calls += self._nested(call, text, later)
                 state.steered = state.steered or later.steered
-                state.doubt(*(FOLDER,) * (len(later.get(FOLDER)) > 1 and "cd" in text.text))
             else:
                 shell = state.for_new_shell()
                 for number, arg in enumerate(wrapping.parameters[:10] if "(" not in text.text else ()):
@@ -275,9 +268,6 @@ class Walk:
                 raise
             call.doubt = call.doubt or f"the text that `{call.name}` runs cannot be parsed: {error}"
             return []
-        if call.name == "eval":
-            self._functions |= script.functions
-        self._functions |= {name for outer in self.scripts[:1] for name in outer.functions if outer.functions}
         return self._script(text.text, script, state, call, text.locate)
 
 
@@ -287,7 +277,11 @@ def _nodes(script: Script, owner: Call | None) -> list[Node]:
     for node, command in zip(nodes, script.commands, strict=True):
         if command.piped_from:
             if id(command.piped_from) not in feeds:
-                feeds[id(command.piped_from)] = [nodes[at] for at in command.piped_from]
+                writers = [nodes[at] for at in command.piped_from]
+                if len(writers) > 1:  # one node for them all, or many readers would each search many writers
+                    joint = Node()
+                    joint.piped, writers = writers, [joint]
+                feeds[id(command.piped_from)] = writers
             node.piped = feeds[id(command.piped_from)]
         elif owner is not None and not owner.takes_input:
             node.piped = owner.node.piped
@@ -298,14 +292,25 @@ def _nodes(script: Script, owner: Call | None) -> list[Node]:
     return nodes
 
 
+def _is_defined(name: str, call: Call) -> bool:
+    """Whether the function surely exists when `call` runs. `eval` and `trap` see those around them."""
+    node = call.node
+    if node.command is not None and node.functions.get(name, node.command.start) < node.command.start:
+        return True
+    return call.parent is not None and call.parent.name in ("eval", "trap") and _is_defined(name, call.parent)
+
+
 def _suppliers(frame: _Frame, call: Call, sources: Sequence[Arg | None]) -> list[Node]:
     """The commands whose output is the code in `sources`, where None is standard input."""
     words = [arg.word for arg in sources if arg is not None and arg.word is not None]
     command = call.node.command
     piped: list[Node] = []
-    if any(arg is None or arg.word is None or not arg.literal and call.placeholders for arg in sources):
-        piped = call.node.piped
-        words += [r.target for r in command.redirections if r.operator[0] == "<"] if command else []
+    if any(arg is None or arg.word is None or (call.placeholders and not arg.literal) for arg in sources):
+        redirections = command.redirections if command else ()
+        inputs = [each for each in redirections if each.operator[0] == "<" and not each.fd.strip("0")]
+        words += [each.target for each in inputs]
+        if not any(each.operator.startswith("<<") for each in inputs):
+            piped = call.node.piped
     substituted = [frame.nodes[at] for word in words for at in word.commands]
     return piped + substituted if substituted else piped
 
@@ -328,8 +333,9 @@ def _loop_values(args: list[Arg]) -> tuple[str, ...]:
     return union(*(arg.values for arg in args)) or ANYTHING
 
 
-def _changing(script: Script, *, trap: bool = False) -> frozenset[str]:
+def _changing(script: Script) -> frozenset[str]:
     """What may differ by the time that a loop comes round, a function is called or a trap fires."""
+    trap = any(_first_word(command) == "trap" for command in script.commands)
     if not trap and not any(command.repeats for command in script.commands):
         return frozenset()
     counts: Counter[str] = Counter()

@@ -117,7 +117,7 @@ def _option_arg(call: Call, reading: Reading, *names: str | None) -> Arg | None:
 
 def _find(call: Call) -> Wrapping | None:
     texts = call.texts
-    commands = []
+    commands: list[Inner] = []
     at = 1
     found: Values = ()
     while at < len(texts):
@@ -155,9 +155,7 @@ def _shell_reading(call: Call) -> Reading:
 
 def _shell(call: Call) -> Wrapping | None:
     reading = _shell_reading(call)
-    if not reading.has("-c"):
-        return None
-    if not reading.operands:
+    if not reading.has("-c") or not reading.operands:
         return None
     first = reading.operands[0]
     unsafe = any(option.spec and option.spec.unsafe for option in reading.options)

@@ -1,0 +1,91 @@
+"""Where bash evaluates text late. Bash runs these rows, with a marker program that only leaves a file."""
+
+import subprocess
+
+import pytest
+
+LINES = r"""
+x='a[$(mark)]'; echo $((x))
+x='a[$(mark)]'; (( x ))
+x='a[`mark`]'; [[ $x -eq 1 ]]
+x='a[$(mark)]'; echo ${b[x]}
+x='a[$(mark)]'; b[x]=1
+x='a[$(mark)]'; s=abc; echo ${s:x}
+x='a[$(mark)]'; echo ${!x}
+x='a[$(mark)]'; let x
+x='a[$(mark)]'; declare -i n; n=x
+x='a[$(mark)]'; RANDOM=$x
+x='$(mark)'; echo ${x@P}
+x='\044(mark)'; echo ${x@P}
+p='a[$'; q='(mark)]'; x=$p$q; echo $((x))
+printf -v x 'a[\x24(mark)]'; echo $((x))
+x=$(echo 'a[$(mark)]'); echo $((x))
+x=$(cat <<< 'a[$(mark)]'); echo $((x))
+read x <<< 'a[$(mark)]'; echo $((x))
+read x <<< '-v a[$(mark)]'; [ $x ]
+for x in 'a[$(mark)]'; do echo $((x)); done
+f() { echo $(($1)); }; f 'a[$(mark)]'
+set -- 'a[$(mark)]'; echo $(($1))
+: ${x:='a[$(mark)]'}; echo $((x))
+echo 'a[$(mark)]'; echo $((_))
+bash -c 'echo $(($1))' _ 'a[$(mark)]'
+env x='a[$(mark)]' bash -c 'echo $((x))'
+printf -v 'a[$(mark)]' x
+read 'a[$(mark)]' <<< x
+test -v 'a[$(mark)]'
+[[ -v 'a[$(mark)]' ]]
+[[ 'a[$(mark)]' -eq 1 ]]
+let 'a[$(mark)]'
+a=(1); unset 'a[$(mark)]'
+declare 'a[$(mark)]=1'
+declare -a a='($(mark))'
+a=(); x='($(mark))'; declare a=$x
+declare -n r='a[$(mark)]'; echo $r
+a=(['$(mark)']=1)
+PS4='$(mark)'; set -x; :
+BASH_ENV='$(mark)' bash -c :
+trap mark EXIT
+trap -- 'mark' DEBUG; :
+shopt -s expand_aliases; alias ls=mark<NL>ls
+shopt -s expand_aliases; alias ls=mark<NL>eval ls
+shopt -s expand_aliases; BASH_ALIASES[ls]=mark<NL>ls
+mapfile -C mark -c 1 <<< x
+compgen -W '$(mark)'
+jobs -x mark
+hash -p ./mark ls; ls
+"""
+
+
+@pytest.mark.parametrize("line", [line.replace("<NL>", "\n") for line in LINES.strip().splitlines()])
+def test_a_line_that_runs_the_marker_is_not_allowed(world, line):
+    marker = world.workspace / "mark"
+    marker.write_text("#!/bin/sh\n: > ran\n")
+    marker.chmod(0o755)
+    environ = {"PATH": f"{world.workspace}:/usr/bin:/bin"}
+    subprocess.run(
+        ["bash", "-c", line],
+        cwd=world.workspace,
+        env=environ,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        timeout=20,
+    )
+    if not (world.workspace / "ran").exists():
+        pytest.skip("this version of bash does not evaluate it")
+    assert world.bare(line, unmatched="allow", deny=["mark *"]) != "allow"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "i=0; while ((i < 3)); do i=$((i + 1)); done",
+        "a=(x y); echo ${a[i]} 'costs $(nothing)'",
+        "x='$(text)'; echo \"$x\" $((1 + 2))",
+        "n=$(grep -c '`' notes); [[ $n -gt 0 ]]",
+        "printf -v now '%s' \"$(date)\"",
+        "alias ll='ls -l'",
+        "PS4='+ $LINENO '; set -x",
+    ],
+)
+def test_ordinary_use_does_not_ask(world, line):
+    assert world.bare(line, unmatched="allow") == "allow"
