@@ -35,6 +35,7 @@ _ANSI_C = re.compile(r"[^'\\]*(?:\\.[^'\\]*)*'", re.DOTALL)
 _BACKTICKS = re.compile(r"[^`\\]*(?:\\.[^`\\]*)*`", re.DOTALL)
 _BACKTICK_ESCAPE = re.compile(r'\\([$`\\"\n])')
 _SPLIT_OPENER = re.compile(r'\$["\\\n]+[({\[]')
+_PID_AND_BRACKET = re.compile(rf"\${JOIN}[({{]")
 _ACTIVE = re.compile(r"""[$`\\'"}<>(]""")
 _IDENTIFIER = re.compile(r"(?<![\w#])[A-Za-z_]\w*", re.ASCII)
 _ASSIGNED = re.compile(
@@ -144,6 +145,7 @@ class ExpansionReader(ABC):
                 name, plain = self._braces(draft, context, start)
                 part = Part("parameter", text[start : self.pos], quoted, name, plain)
             elif char == "[":
+                self.reading.bash_only = True
                 self.evaluate(self.enclosed(draft, "]", start))
                 part = Part("arithmetic", text[start : self.pos], quoted)
             elif text.startswith("(", self.past_joins(self.pos)):
@@ -252,6 +254,8 @@ class ExpansionReader(ABC):
                     self._operand_ansi_c(draft, after, pattern=pattern)
                 elif text.startswith('"', after) and not _SPLIT_OPENER.match(text, after - 1):
                     self.pos = after
+                elif _PID_AND_BRACKET.match(text, after):
+                    raise self.ambiguous("`$$` before a bracket", pos)
                 else:
                     self.dollar(draft, context)
                     if opener and text.startswith(("{", "["), after):
@@ -348,15 +352,19 @@ class ExpansionReader(ABC):
             bare = context is Context.BARE
             simple = name not in (None, "#", "?", "-") and not prefix and subscript is None
             default = operator.endswith(("-", "=", "+"))
-            self.enclosed(
+            quotes_hold = bool(operator) and (bare or operator in "#%/^,~")
+            operand = self.enclosed(
                 draft,
                 "}",
                 start,
                 context if bare else Context.OPERAND,
-                quotes_hold=bool(operator) and (bare or operator in "#%/^,~"),
+                quotes_hold=quotes_hold,
                 processes=bare or not default or context is Context.OPERAND,
                 pattern=simple and operator in ("#", "%", "/", "^", ","),
             )
+            if not quotes_hold and any(part.kind == "process" for part in operand.parts):
+                raise self.ambiguous("this `<(`", start)
+            self.reading.operands.append(operand)
         if name is not None and operator.endswith("="):
             self.reading.assigned.append(name)
         lists_names = operator in ("@}", "*}") or (
@@ -373,6 +381,7 @@ class ExpansionReader(ABC):
         self.single_quotes(Draft([]))
         if "\\\n" in self.text[start : self.pos]:
             raise self.ambiguous("a line continuation between these quotes", start)
+        self.reading.bash_only |= any(char in self.text[start : self.pos] for char in '})"')
         inner = Draft(draft.substitutions)
         reader = self.reader(self.source.excerpt(start + 1, self.pos - 1))
         reader.double_quotes(inner, Context.OPERAND, to_end=True)
@@ -383,6 +392,7 @@ class ExpansionReader(ABC):
         if not match:
             raise self.unclosed("a single quote", quote)
         self.pos = match.end()
+        self.reading.bash_only |= "\\'" in match[0]
         for piece, index in ansi_c_pieces(self.text, quote + 1, self.pos - 1):
             draft.text(piece, True, index)
 

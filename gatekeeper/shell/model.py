@@ -80,6 +80,8 @@ class Script:
     parameters: frozenset[str] = frozenset()  # names that the line expands, anywhere
     loops: tuple[tuple[str, tuple[Word, ...]], ...] = ()  # each `for NAME in WORDS`
     evaluated: tuple[Word, ...] = ()  # text outside any command's words that bash evaluates as arithmetic
+    operands: tuple[Word, ...] = ()  # more text that can become a value: in `${x:-...}`, or left of `=~`
+    bash_only: bool = False  # a POSIX `sh` could find other commands in it, as in `((a))` or `[[ a || b ]]`
 
 
 class ParseError(Exception):

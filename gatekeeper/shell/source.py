@@ -73,6 +73,8 @@ class Reading:
         self.parameters: list[str] = []
         self.loops: list[tuple[str, tuple[Word, ...]]] = []
         self.evaluated: list[Word] = []
+        self.operands: list[Word] = []
+        self.bash_only = False
         self._work = 0
 
     def check_depth(self, more: int, offset: int) -> None:
@@ -95,4 +97,4 @@ class Reading:
             del facts[size:]
 
     def _facts(self) -> tuple[list[str] | list[Word] | list[tuple[str, tuple[Word, ...]]], ...]:
-        return self.functions, self.assigned, self.parameters, self.loops, self.evaluated
+        return self.functions, self.assigned, self.parameters, self.loops, self.evaluated, self.operands

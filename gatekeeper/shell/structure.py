@@ -1,7 +1,7 @@
 """Tokens to a tree, by bashlex's grammar.
 
 We step its tables here, with our own reductions: bashlex's own raise NotImplementedError for `case`,
-`[[ ]]`, `(( ))`, `coproc` and more, and its parser object keeps state between calls.
+`[[ ]]`, `(( ))`, `coproc` and more. Stepping keeps no state outside the call, so threads need no lock.
 """
 
 from collections.abc import Callable, Iterator

@@ -116,6 +116,7 @@ class Lexer(WordReader):
                 last = _OPERATORS[joined(operator[0])]
                 draft = Draft([]) if last == "LEFT_PAREN" and _DOUBLE_BRACKET.match(text, start) else None
                 if draft is not None and self.arithmetic(draft, start):
+                    self.reading.bash_only = True
                     last = "ARITH_CMD"
                     yield last, Group([*draft.substitutions]), offset
                     continue
@@ -160,6 +161,7 @@ class Lexer(WordReader):
 
     def _keyword(self, word: str, offset: int) -> Generator[Token, None, str]:
         """Yield the tokens of a reserved word and of its heading. Return the kind of the last."""
+        self.reading.bash_only |= word in ("[[", "function", "select", "coproc")
         if word == "[[":
             # To the grammar, one compound command with no list inside is like another.
             yield "ARITH_CMD", self._test(), offset
@@ -173,6 +175,8 @@ class Lexer(WordReader):
                 self.skip_blanks()
                 if match := option.match(self.text, self.pos):
                     self.pos = match.end()
+            self.skip_blanks()
+            self.reading.bash_only |= self.text.startswith("-", self.pos)  # an option of the program `time`
             word = "!"
         # bashlex's rule for `select` is its rule for `for`, but stricter than bash about the body.
         kind = "FOR" if word == "select" else _SYMBOLS.get(word, word.upper())
@@ -276,6 +280,8 @@ class Lexer(WordReader):
                 if len(term) == 3:
                     raise self.unexpected()
                 term.append(self.word(substitutions, regex=binary == "=~"))
+                if binary == "=~":
+                    self.reading.operands.append(term[0])
                 if binary in _NUMERIC_TESTS:
                     self.evaluate(term[0])
                 if binary in _NUMERIC_TESTS or spelled == ["-v"]:
@@ -286,10 +292,11 @@ class Lexer(WordReader):
         command = Simple(self.source.offset(self.pos))
         words, substitutions = command.words, command.substitutions
         leading = True
-        arrays = False
+        arrays = both_streams = False
         end = self.pos
         while (start := self.pos) < len(text):
             if text[start] in "<>&" and _REDIRECTION.match(text, start):
+                both_streams = both_streams or text[start] == "&"
                 self._redirection(command, "")
                 leading = not command.assignments
             elif text[start] in "\n;&|()":
@@ -310,6 +317,8 @@ class Lexer(WordReader):
                     arrays = arrays or (not words and word.value in _TAKES_ARRAYS)
                     if arrays and _SUBSCRIPTED.match(word.text):
                         self.evaluate(word)
+                    # To `sh`, `a &>f b` is `a &` and then `>f b`.
+                    self.reading.bash_only |= both_streams
                     words.append(word)
             end = self.pos
             self.skip_blanks()

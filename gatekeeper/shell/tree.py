@@ -166,4 +166,6 @@ def flatten(root: Node, reading: Reading) -> Script:
         frozenset(reading.parameters),
         tuple([(name, tuple(map(linked, words))) for name, words in reading.loops]),
         tuple(map(linked, reading.evaluated)),
+        tuple(map(linked, reading.operands)),
+        reading.bash_only,
     )

@@ -120,6 +120,7 @@ class WordReader(ExpansionReader):
         self.pos += 1
 
     def _subscript(self, draft: Draft) -> Word:
+        self.reading.bash_only = True
         self.pos += 1
         subscript = self.enclosed(draft, "]", self.pos - 1, processes=True)
         if any(part.kind == "process" for part in subscript.parts):

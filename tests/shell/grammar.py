@@ -199,6 +199,13 @@ LATE = [
     "source <(echo «m»)",
     "x=«m»; $x",
     "{«m»,a}",
+    "declare a['$(«m»)']=1",
+    "getopts a: o -a 'a[$(«m»)]'; : $((OPTARG))",
+    ": & wait -n -p 'a[$(«m»)]'",
+    "«name»() { : $(($1)); }; «name» 'a[$(«m»)]'",
+    "BASH_ENV='$(«m»)' bash -c :",
+    "bash -c ': $(($1))' _ 'a[$(«m»)]'",
+    "set -o history; history -s «m»; history -s :; fc -s m",
 ]
 
 _HOLE = re.compile(r"«([`'\"]?)(\w+)»")

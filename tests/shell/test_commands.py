@@ -53,6 +53,8 @@ AMBIGUOUS = [
     ": \"$['$\\\n$(m1)']\"",
     "[[ a =~ ($(<<F\n$'\\x24(m1)'\nF\n)) ]]",
     "a[<('$(m1)')]=",
+    ": <<E\n${u-\"${u-<('$(m1)')}\"}",
+    ": <<E\n${v,$${$'\\x24(m1)'}}",
     "a=1 >f b[1 ; m1 ; ]=2",
     "coproc : a[ # ]; m1",
     ": <<'\x01'\n\x01\x01\nm1\n",
@@ -259,3 +261,31 @@ def test_a_final_backslash_continues_any_construct(line):
     with pytest.raises(ParseError) as caught:
         parse(line, interactive=True)
     assert caught.value.incomplete
+
+
+def test_operands():
+    script = parse(": ${a:-'b'} \"${c/d/e}\" ${f}; [[ g =~ h && i == j ]]")
+    assert [word.value for word in script.operands] == ["b", "d/e", "g"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "((m1))",
+        "[[ a || m1 ]]",
+        ": &>f m1",
+        ": $'\\'; m1 #'",
+        ": $[ ; m1 ; ]",
+        "a[ ; m1 ; ]=1",
+        ': "${u:-\'}"; m1; : "\'}"',
+        "time -v m1",
+    ],
+)
+def test_lines_where_sh_finds_other_commands_are_marked(line):
+    script = parse(line)
+    assert "m1" not in programs(script)
+    assert script.bash_only
+
+
+def test_portable_lines_are_not_marked():
+    assert not parse("a=1 b \"${c:-'d'}\" $((1)) $'\\n' &>f; time e | (f) && [ g ]").bash_only
