@@ -259,6 +259,11 @@ def overwrite(path: str, data: bytes) -> None:
         os.close(fd)
 
 
+def flip_executable(path: str) -> None:
+    with parent_of(path) as (folder, name), open(_open_file(folder, name), "rb", buffering=0) as file:
+        os.fchmod(file.fileno(), stat.S_IMODE(os.fstat(file.fileno()).st_mode) ^ stat.S_IXUSR)
+
+
 def remove(path: str) -> None:
     with parent_of(path) as (fd, name):
         forced(fd, lambda: os.unlink(name, dir_fd=fd))

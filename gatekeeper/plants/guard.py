@@ -11,7 +11,7 @@ from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
-from gatekeeper.plants import checkout, configs, disk, gitconfig, history, settings
+from gatekeeper.plants import checkout, configs, disk, gitconfig, history
 from gatekeeper.plants.layout import HOOKS, survey
 from gatekeeper.plants.ledger import LANDING, abandoned
 from gatekeeper.plants.model import Performed, Refused, Write
@@ -125,14 +125,24 @@ class Guard:
             return refused
         if operation == "open" and layout.common and path == f"{layout.git}/index.lock":
             self._make_way_for_stash(write.pid, layout.common)
+        locked = operation == "rename" and source == path + ".lock" and not write.flags
+        if locked and path in layout.released and not write.mounted_read_only:
+            # In place even so: a rename would uncover the file in every other sandbox.
+            granted = disk.read_text(source)
+            self._recorder.note_write(write)
+            return None if granted is None else _replace_in_place(path, source, granted)
         guard = layout.guard_over(path) or self._guard_below(write)
         if guard is None:
             return None
         present = disk.exists(path)
         if present if operation == "mkdir" else not present and operation in ("unlink", "rmdir"):
             return None  # the kernel's own error is the right one
-        if operation == "rename" and path in layout.configs and source == path + ".lock" and not write.flags:
+        if locked and path in layout.configs:
             return self._write_config(path, source)
+        if operation == "change" and path in layout.configs and present and self._runs(write, "init"):
+            # It flips this bit twice to test the file system, and sets core.filemode to false on an error.
+            disk.flip_executable(path)
+            return Performed()
         if self._is_checkout(write):
             return self._check_out(write)
         inert = path == guard if operation == "mkdir" else operation == "open" and path.endswith(".sample")
@@ -152,7 +162,7 @@ class Guard:
         if guard is not None and disk.exists(source):
             return _refused(source, f"it is or holds {layout.guarded[guard]}", guard)
         if write.operation == "link" and not layout.lifted(source):
-            setting = settings.nested(source, self._places.workspace)
+            setting = layout.swept_only(source)
             if what := setting[1] if setting else git_reason(source):
                 return _refused(source, f"it is {what}, and a hard link would let it be changed unseen")
         return None
@@ -189,14 +199,10 @@ class Guard:
         if change.reordered:
             return _refused(path, "it reorders or repeats settings that are not known to be harmless")
         configs.record_urls(self._places, self._layout, change.urls)
-        if not within_any(path, self._mounted):
-            return None
-        try:
-            disk.overwrite(path, new)
-            disk.remove(lock)
-        except OSError as error:
-            return Performed(error.errno or errno.EIO)
-        return Performed()
+        return _replace_in_place(path, lock, new) if within_any(path, self._mounted) else None
+
+    def _runs(self, write: Write, subcommand: str) -> bool:
+        return checkout.git_command(write.pid, self._writable)[:1] == [subcommand]
 
     def _make_way_for_stash(self, pid: int, common: str) -> None:
         """Remove the untracked, protected files that `git stash pop` is about to bring back unchanged.
@@ -237,18 +243,30 @@ class Guard:
         return checkout.perform(write) if within_any(write.path, self._mounted) else None
 
 
+def _replace_in_place(path: str, lock: str, data: bytes) -> Performed:
+    try:
+        disk.overwrite(path, data)
+        disk.remove(lock)
+    except OSError as error:
+        return Performed(error.errno or errno.EIO)
+    return Performed()
+
+
 def _refused(path: str, reason: str, grant: str | None = None) -> Refused:
     return Refused(Block("write", path, "", reason, grant_fix("write", grant or path)))
 
 
 def recover(places: Places) -> list[Block]:
     """Finish the sweeps of processes that died. Those of live guards, in any process, are left alone."""
-    blocks = []
-    for path, ledger in abandoned(places):
-        if ledger is None:
-            reason = f"a command was never swept, and its journal {path} is damaged or from another version"
-            fix = "look at the git config and hooks of the repositories that it wrote"
-            blocks.append(Block("plant", places.workspace, "", reason, fix))
-        else:
-            blocks += Sweep(places, ledger).run()
-    return blocks
+    blocks, problems = [], []
+    try:
+        for path, ledger in abandoned(places):
+            if ledger is None:
+                problems.append(f"its journal {path} is damaged or from another version")
+            else:
+                blocks += Sweep(places, ledger).run()
+    except OSError as error:
+        problems.append(f"its journal cannot be read: {error}")
+    fix = "look at the git config and hooks of the repositories that it wrote"
+    reasons = (f"a command was never swept, and {problem}" for problem in problems)
+    return blocks + [Block("plant", places.workspace, "", reason, fix) for reason in reasons]

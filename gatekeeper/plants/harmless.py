@@ -28,8 +28,13 @@ def names_url(setting: Setting) -> bool:
 
 
 def is_harmless(setting: Setting, *, new_repository: bool = False) -> bool:
+    # Git hands the names of remotes, branches and submodules to its subcommands: `git fetch --all` takes a
+    # remote named `--upload-pack=...` for that option.
+    subsection = setting.key.partition(".")[2].rpartition(".")[0]
+    if subsection.startswith("-"):
+        return False
     if _keys("any_value").fullmatch(setting.key):
-        return True
+        return not (subsection and (setting.value or "").startswith("-"))
     if names_url(setting):
         return setting.value is not None and _is_plain_url(setting.value)
     if new_repository and _keys("new_repository").fullmatch(setting.key):

@@ -41,7 +41,8 @@ def read_refs(paths: Iterable[str], before: int | None = None) -> dict[str, Entr
 
 @contextlib.contextmanager
 def opened(git: str, common: str, refs: Mapping[str, Entry]) -> Iterator["History"]:
-    with hostgit.stand_in(common) as folder:
+    reftable = common + "/reftable/tables.list" in refs
+    with hostgit.stand_in(common, reftable=reftable) as folder:
         tips: list[bytes] = []
         stash = refs.get(common + "/refs/stash")
         newest = _OBJECT_ID.findall(stash.data or b"") if stash else []
@@ -52,7 +53,7 @@ def opened(git: str, common: str, refs: Mapping[str, Entry]) -> Iterator["Histor
                 tips += (word for line in (entry.data or b"").splitlines() for word in line.split()[1:2])
             else:
                 tips += _OBJECT_ID.findall(entry.data or b"")
-        if disk.exists(folder + "/reftable"):
+        if reftable:
             with hostgit.running(git, folder, "show-ref", "--head", seconds=_SECONDS) as process:
                 listed = process.communicate()[0]
             tips += _OBJECT_ID.findall(listed)

@@ -19,19 +19,18 @@ from gatekeeper.plants.layout import survey
 if TYPE_CHECKING:
     import subprocess
 
-_FORMATS = {"objectformat": ("sha1", "sha256"), "refstorage": ("reftable",)}
-
 
 @contextlib.contextmanager
-def stand_in(common: str) -> Iterator[str]:
-    """An empty git folder with the formats and the objects of `common`."""
+def stand_in(common: str, *, reftable: bool = False) -> Iterator[str]:
+    """An empty git folder with the objects of `common`."""
     import tempfile
 
     found = gitconfig.parse_or_nothing(disk.read_text(os.path.realpath(common + "/config")))
     config = "[core]\nrepositoryformatversion = 1\n[extensions]\n"
-    for name, values in _FORMATS.items():
-        if (value := gitconfig.last_value(found, "extensions." + name)) in values:
-            config += f"{name} = {value}\n"
+    if gitconfig.last_value(found, "extensions.objectformat") == "sha256":
+        config += "objectformat = sha256\n"
+    if reftable:
+        config += "refstorage = reftable\n"
     with tempfile.TemporaryDirectory(prefix="git-", dir=private_runtime_folder()) as temporary:
         folder = os.path.realpath(temporary)
         os.mkdir(folder + "/refs")

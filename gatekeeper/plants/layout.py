@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -26,7 +26,7 @@ _MOST_INCLUDES = 10  # as in git
 class Layout:
     """All paths are real, but for a last name that is a symlink."""
 
-    roots: list[str]  # where the line may write
+    roots: list[str]  # where the line may write, the workspace first
     granted: list[str]
     search_path: str
     worktree: str | None = None
@@ -42,6 +42,7 @@ class Layout:
     writable: list[str] = field(default_factory=list)
     urls: list[str] = field(default_factory=list)  # that the config names
     templates: list[str] = field(default_factory=list)  # from which `git init` copies the person's hooks
+    hooks_paths: list[str] = field(default_factory=list)  # the relative values of core.hooksPath
     excludes: str = ""  # core.excludesFile
 
     def lifted(self, path: str) -> bool:
@@ -56,6 +57,28 @@ class Layout:
             path = path.rpartition("/")[0]
         return spelled.get(path)
 
+    def swept_only(self, path: str, *, link: bool = False) -> tuple[str, str] | None:
+        """What `path` is or lies in, of the things that commands may write and that sweeps then judge.
+
+        These are the settings in any folder of the workspace, and the hooks of the repository's other
+        worktrees. With `link`, a path above such a thing counts too, since a symlink would stand for it.
+        """
+        for hooks in self.hooks_paths:
+            for name in (hooks, *(folders_above(hooks) if link else ())):
+                at = f"{path}/".lower().rfind(f"/{name}/".lower())
+                end = at + 1 + len(name)
+                if at > 0 and (name == hooks or end == len(path)) and self.is_other_worktree(path[:at]):
+                    return path[:end], HOOKS
+        return settings.nested(path, self.roots[0], link=link)
+
+    def swept_names(self) -> set[str]:
+        """Every name on the way to those things, in lower case."""
+        return {*settings.names(), *(name for path in self.hooks_paths for name in path.lower().split("/"))}
+
+    def is_other_worktree(self, folder: str) -> bool:
+        git = repository.git_folder_of(folder) if folder != self.worktree else None
+        return git is not None and os.path.dirname(git) == f"{self.common}/worktrees"
+
     def anchors(self) -> list[str]:
         """The folders that every sweep covers, whatever the watcher saw."""
         inner = (folder + "/.git" for folder in self.work_folders)
@@ -64,7 +87,10 @@ class Layout:
     def find_git(self, places: Places) -> str:
         """A git that no command could have written."""
         writable = [*self.roots, places.cache]
-        for folder in f"{_SYSTEM_PATH}:{self.search_path}".split(":"):
+        paths = [_SYSTEM_PATH, self.search_path]
+        if disk.exists(f"{self.common}/reftable"):  # the system's git may be too old to read it
+            paths.reverse()
+        for folder in ":".join(paths).split(":"):
             if os.path.isabs(folder) and not within_any(os.path.realpath(folder), writable):
                 path = os.path.realpath(folder + "/git")
                 if os.path.isfile(path) and os.access(path, os.X_OK) and not within_any(path, writable):
@@ -109,6 +135,12 @@ def survey(
 @lru_cache(maxsize=16)
 def _by_lower_case(paths: tuple[str, ...]) -> dict[str, str]:
     return {path.lower(): path for path in paths}
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Nearest first."""
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _spellings(path: str) -> set[str]:
@@ -260,6 +292,8 @@ class _Surveyor:
             layout.urls = [
                 setting.value for setting in found if setting.key.endswith("url") and setting.value
             ]
+            values = (each.value for each in found if each.key == "core.hookspath" and each.value)
+            layout.hooks_paths = [os.path.normpath(path) for path in values if path[0] not in "/~"]
             if excludes := gitconfig.last_value(found, "core.excludesfile"):
                 layout.excludes = self._expanded(excludes)
         reachable = [path for path in worktrees if path and within_any(path, layout.roots)]

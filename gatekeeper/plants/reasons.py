@@ -53,7 +53,7 @@ def guarded_reason(
     layout = survey(places, places.workspace, environ or {}, protect, roots=["/"])
     if guard := layout.guard_over(path):
         return f"it is {layout.guarded[guard]}"
-    setting = settings.nested(path, places.workspace)
+    setting = layout.swept_only(path)
     if what := setting[1] if setting else git_reason(path):
         return f"it is {what}"
     if _completes_repository(path):

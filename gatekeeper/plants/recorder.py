@@ -6,7 +6,7 @@ import time
 from gatekeeper.blocks import Block
 from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
-from gatekeeper.plants import checkout, disk, history, repository, settings
+from gatekeeper.plants import checkout, disk, history, repository
 from gatekeeper.plants.layout import Layout
 from gatekeeper.plants.ledger import Journal, Ledger
 from gatekeeper.plants.model import Write
@@ -30,7 +30,7 @@ class Recorder:
         self.checkouts: dict[str, int] = {}  # path to the git process that last wrote it
         self.ledger = ledger = Ledger(layout, watched, time.time_ns())
         self.journal = Journal(places, ledger)
-        names = {*_GIT_NAMES, *settings.names(), *map(os.path.basename, layout.guarded)}
+        names = {*_GIT_NAMES, *layout.swept_names(), *map(os.path.basename, layout.guarded)}
         self.names = frozenset(names | {name.lower() for name in names})
 
         for folder in layout.anchors():
@@ -85,9 +85,7 @@ class Recorder:
         if name.lower() in repository.SUBFOLDERS:
             self.note_folder(above)
             return True
-        return was_git_folder or bool(
-            settings.nested(folder, self._places.workspace) or layout.guard_over(folder)
-        )
+        return was_git_folder or bool(self._layout.swept_only(folder) or layout.guard_over(folder))
 
     def note_refs(self, paths: list[str] | None = None) -> None:
         """Record refs that the line has not changed yet: those in `paths`, or else all."""
@@ -109,7 +107,7 @@ class Recorder:
     def _note_tree(self, top: str) -> None:
         for folder, names in disk.walk(top) if disk.identity(top) else ():
             self._note_before(folder, plain=not may_be_git_folder(names))
-            for path in single_files(folder, names, self._places.workspace):
+            for path in single_files(folder, names, self._layout):
                 if not within_any(path, self._mounted):
                     self._note_file(path)
         self.journal.note("trees", top, time.time_ns())
@@ -135,7 +133,7 @@ class Recorder:
             folder, name = os.path.split(each)
             name = name.lower()
             link = operation == "symlink" or (operation in ("rename", "link") and name in self.names)
-            single = name == ".git" or settings.nested(each, self._places.workspace, link=link)
+            single = name == ".git" or self._layout.swept_only(each, link=link)
             if single and operation not in ("mkdir", "rmdir"):
                 self._note_file(each)
             if single or name in self.names or os.path.basename(folder).lower() in repository.SUBFOLDERS:

@@ -10,21 +10,23 @@ from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.files import within_any
 from gatekeeper.places import Places
-from gatekeeper.plants import configs, disk, quarantine, repository, settings
+from gatekeeper.plants import configs, disk, quarantine, repository
 from gatekeeper.plants.disk import Entry, Identity
+from gatekeeper.plants.layout import Layout, folders_above
 from gatekeeper.plants.ledger import LANDING, Ledger
 from gatekeeper.plants.repository import Snapshot
-from gatekeeper.plants.verdicts import HARMLESS, Judge, Verdict, folders_above
+from gatekeeper.plants.verdicts import HARMLESS, Judge, Verdict
 from gatekeeper.text import shorten
 
 
-def single_files(folder: str, names: dict[str, bool], workspace: str) -> Iterator[str]:
-    """The gitfiles and settings in one folder's listing."""
-    holds_settings = settings.nested(folder, workspace)
+def single_files(folder: str, names: dict[str, bool], layout: Layout) -> Iterator[str]:
+    """The gitfiles, settings and hooks of other worktrees in one folder's listing."""
+    all_count = layout.swept_only(folder)
+    wanted = {".git", *layout.swept_names()}
     for name, is_folder in names.items():
-        if not is_folder and (holds_settings or name.lower() == ".git" or name.lower() in settings.names()):
+        if not is_folder and (all_count or name.lower() in wanted):
             path = f"{folder}/{name}"
-            if name.lower() == ".git" or settings.nested(path, workspace, link=disk.is_link(path)):
+            if name.lower() == ".git" or layout.swept_only(path, link=disk.is_link(path)):
                 yield path
 
 
@@ -109,7 +111,7 @@ class Sweep:
         for folder, names in disk.walk(top) if disk.identity(top) else ():
             if may_be_git_folder(names) or (keep and self._ledger.watched):
                 self._try(self._folder, folder, keep)
-            for path in single_files(folder, names, self._places.workspace):
+            for path in single_files(folder, names, self._layout):
                 if not within_any(path, self._mounted):
                     self._try(self._file, path, keep)
 
@@ -138,7 +140,7 @@ class Sweep:
                 if disk.is_link(folder):
                     self._file(folder, keep)
         self._file(path, keep)
-        whole = self._layout.guard_over(path) or settings.nested(path, self._places.workspace)
+        whole = self._layout.guard_over(path) or self._layout.swept_only(path)
         if whole and os.path.basename(path).lower() != ".git" and disk.identity(path):
             for leaf in disk.leaves(path):
                 self._try(self._file, leaf, keep)
@@ -168,6 +170,9 @@ class Sweep:
     def _git_file(self, folder: str, key: Identity, name: str, old: Entry | None, new: Entry) -> Entry | None:
         """Deal with a file of a git folder that the line wrote. Returns what stands there afterwards."""
         path, ledger = f"{folder}/{name}", self._ledger
+        if self._is_being_written(path, new):
+            self._look_again(path, key, folder)
+            return old
         old = old if new == old else self._trusted(path, old)
         verdict = HARMLESS if disk.alike(old, new) else self._judge.in_git_folder(folder, name, old, new)
         self._pass_on(path, verdict)
@@ -185,11 +190,12 @@ class Sweep:
         if path in self._files:
             return
         old = self._files[path] = ledger.files.get(path)
-        if path in self._unfinished:
-            self._kept.add(path)
-            self._renewed += [(ledger.touched, path.lower()), (ledger.checked_out, path)]
-            return
         new = disk.read(path)
+        if path in self._unfinished or (new != old and self._is_being_written(path, new)):
+            self._look_again(path, path)
+            if path in ledger.checked_out:
+                self._renewed.append((ledger.checked_out, path))
+            return
         if old is None and (new is None or new.is_folder):
             return
         guard, anchored = self._layout.guard_over(path), self._is_anchored(path)
@@ -207,12 +213,28 @@ class Sweep:
         self._pass_on(path, verdict)
         if verdict.reason is None or (new is not None and self._was_restored(path, new)):
             self._files[path] = new and self._accept(path, new, path)
+            folder, name = os.path.split(path)
+            if name.lower() == ".git" and not disk.alike(old, new) and self._layout.is_other_worktree(folder):
+                self._new_worktree(folder)
         elif new is not None:
             self._files[path] = self._undo(path, verdict.reason, verdict.instead)
         elif old is not None:
             disk.put(path, old)
             self._files[path] = disk.read(path)
             self._report(path, f"{verdict.reason}; it was put back", grant_fix("write", guard or path))
+
+    def _is_being_written(self, path: str, new: Entry | None) -> bool:
+        """An empty file does nothing yet, so its judgement can wait for its content."""
+        empty = new is not None and new.text == b"" and self._ledger.was_touched(path)
+        return empty and disk.is_open_for_writing(path, unknown=False)
+
+    def _new_worktree(self, folder: str) -> None:
+        """What lay at its hooks path has just become hooks."""
+        for hooks in (f"{folder}/{name}" for name in self._layout.hooks_paths):
+            links = [each for each in folders_above(hooks) if len(each) > len(folder) and disk.is_link(each)]
+            for path in links[-1:] or disk.leaves(hooks):
+                self._ledger.touched[path.lower()] = self._began
+                self._try(self._file, path, False)
 
     # Whose change it is
 
@@ -278,10 +300,13 @@ class Sweep:
     ) -> None:
         """The watcher does not see a write through a descriptor, so an open file stays on the list."""
         if entry.is_file and disk.is_open_for_writing(path, unknown=unknown):
-            self._kept.add(key)
-            self._renewed.append((self._ledger.touched, path.lower()))
-            if folder:
-                self._renewed.append((self._ledger.folders, folder))
+            self._look_again(path, key, folder)
+
+    def _look_again(self, path: str, key: Identity | str, folder: str = "") -> None:
+        self._kept.add(key)
+        self._renewed.append((self._ledger.touched, path.lower()))
+        if folder:
+            self._renewed.append((self._ledger.folders, folder))
 
     def _undo(self, path: str, reason: str, instead: Entry | None = None) -> Entry | None:
         fix = quarantine.way_back(quarantine.take(self._places, path, reason))

@@ -2,14 +2,13 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
-from gatekeeper.plants import configs, disk, gitconfig, harmless, history, repository, settings
+from gatekeeper.plants import configs, disk, gitconfig, harmless, history, repository
 from gatekeeper.plants.disk import Entry
-from gatekeeper.plants.layout import POINTER
+from gatekeeper.plants.layout import POINTER, folders_above
 from gatekeeper.plants.ledger import Ledger
 from gatekeeper.text import shorten
 
@@ -25,12 +24,6 @@ class Verdict:
 
 
 HARMLESS = Verdict()
-
-
-def folders_above(path: str) -> Iterator[str]:
-    """Nearest first."""
-    while path := path.rpartition("/")[0]:
-        yield path
 
 
 class Judge:
@@ -72,7 +65,7 @@ class Judge:
     def single_file(self, path: str, guard: str | None, old: Entry | None, new: Entry | None) -> Verdict:
         """A gitfile, a setting, or a file in or at the guarded path `guard`."""
         layout = self._layout
-        setting = settings.nested(path, self._places.workspace, link=True)
+        setting = layout.swept_only(path, link=True)
         if guard is None:
             if new is None or new.is_folder or layout.lifted(setting[0] if setting else path):
                 return HARMLESS
@@ -135,7 +128,7 @@ class Judge:
             return False
         worktree = layout.worktree
         if guard is None:  # a clone or a submodule brings its own settings
-            inner = (folder for folder in folders_above(path) if within(folder, self._places.workspace))
+            inner = (folder for folder in folders_above(path) if within_any(folder, layout.roots))
             worktree = next((folder for folder in inner if disk.exists(folder + "/.git")), worktree)
         if worktree is None or not within(path, worktree):
             return False
@@ -153,7 +146,11 @@ class Judge:
     def _history(self, worktree: str) -> history.History:
         if worktree not in self._histories:
             layout, ledger = self._layout, self._ledger
-            if worktree == layout.worktree and layout.git and layout.common:
+            if (
+                layout.git
+                and layout.common
+                and (worktree == layout.worktree or layout.is_other_worktree(worktree))
+            ):
                 common = layout.common
                 refs = history.read_refs(history.ref_files(layout.git, common), ledger.started) | ledger.refs
             else:

@@ -80,7 +80,8 @@ def test_a_nul_byte_is_refused():
 
 # The keys of git-config(1), up to git 2.56, that name a program, further config or another command's options.
 EXECUTING = """
-    alias.x browser.x.cmd browser.x.path branch.x.mergeoptions core.alternaterefscommand core.askpass
+    alias.x alias.x.command core.commentchar submodule.x.gitdir
+    browser.x.cmd browser.x.path branch.x.mergeoptions core.alternaterefscommand core.askpass
     core.editor core.fsmonitor core.gitproxy core.hookspath core.pager core.sshcommand core.worktree
     credential.helper credential.https://h.helper diff.external diff.guitool diff.tool diff.x.command
     diff.x.textconv difftool.x.cmd difftool.x.path filter.lfs.clean filter.x.clean filter.x.process
@@ -98,13 +99,19 @@ EXECUTING = """
 REACHING = """
     blame.ignorerevsfile commit.template core.attributesfile core.excludesfile diff.orderfile
     format.outputdirectory format.signaturefile http.cookiefile http.extraheader http.proxy http.sslverify
-    mailmap.file remote.x.proxy safe.directory trace2.eventtarget
+    fetch.bundleuri gc.repackfilterto mailmap.file remote.x.proxy safe.directory trace2.eventtarget
 """.split()  # noqa: SIM905
 
 
 @pytest.mark.parametrize("key", EXECUTING + REACHING)
 def test_keys_with_power_are_not_harmless(key):
     assert not harmless.is_harmless(Setting(key, "!./x"), new_repository=True)
+
+
+def test_names_cannot_pose_as_options():
+    assert not harmless.is_harmless(Setting("remote.--upload-pack=x.url", "./o"))
+    assert not harmless.is_harmless(Setting("branch.b.merge", "--upload-pack=x"))
+    assert harmless.is_harmless(Setting("branch.sort", "-committerdate"))
 
 
 def test_a_subsection_cannot_pose_as_a_harmless_key():

@@ -184,6 +184,17 @@ def test_a_descriptor_held_across_sweeps_is_followed(scene):
     assert list(line.finish()) == ["old/.git/config"]
 
 
+def test_a_file_is_judged_once_it_has_content(scene):
+    line = scene.line()
+    line.layout("r")
+    with line.open("r/hooks/update") as hook, line.open("r/.mcp.json") as setting:
+        let_writes_land()
+        assert line.sweep() == {}
+        hook.write("x")
+        setting.write("x")
+    assert sorted(line.finish()) == ["r/.mcp.json", "r/hooks/update"]
+
+
 def test_a_write_that_lands_after_a_sweep_is_still_found(scene):
     scene.sh(NESTED)
     line = scene.line()
