@@ -4,6 +4,7 @@ import contextlib
 
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.network.addresses import authority
+from gatekeeper.network.hosts import refusal
 from gatekeeper.policy import save_rule, suggest_rule
 from gatekeeper.policy.model import Decision
 from gatekeeper.questions import Answer, Question, Questions
@@ -43,8 +44,9 @@ class HostConsent:
             question = Question("host", target, text, self._scene.caller.cwd, self._origin, reason)
             answer = self._questions.ask(question, self.line.over.is_set)
         if answer == "always" and rule:
+            found = refusal(host, port, (), ())
             try:
-                save_rule(self._scene.places, rule, None, {"hosts": [target]})
+                save_rule(self._scene.places, rule, None, {"hosts": [found.grant if found else target]})
             except GatekeeperError as error:
                 self.line.complaints.append(f"{target} was allowed once only: {error}")
         return answer in ("once", "always")

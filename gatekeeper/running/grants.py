@@ -95,4 +95,5 @@ def without_plantable(environ: Mapping[str, str], plantable: Callable[[str], boo
     def exposed(value: str) -> bool:
         return any(not path.startswith("/") or plantable(os.path.realpath(path)) for path in value.split(":"))
 
-    return {name: value for name, value in environ.items() if not (name.endswith("PATH") and exposed(value))}
+    caches = table("sandbox")["caches"]
+    return {k: v for k, v in environ.items() if k in caches or not (k.endswith("PATH") and exposed(v))}

@@ -53,7 +53,7 @@ class Reporter:
             ran = [s for s in self._segments if s.argv and os.path.basename(s.argv[0]) in programs]
             if ran:
                 return max(ran, key=lambda s: (len(set(s.argv) & set(argv)), name in s.text)).text
-        naming = [segment.text for segment in self._segments if name and name in segment.text]
+        naming = [s.text for s in self._segments if name and name in s.text and (s.argv or ">" in s.text)]
         return min(naming, key=len, default=self._line)
 
 

@@ -131,6 +131,7 @@ class Sandboxes:
             writable=[*self._roots, *cache, *self.guard.writable],
             protected=[
                 *self.guard.read_only,
+                *self.guard.released,
                 *survey.existing(ours),
                 *(path for path in survey.own_code() if not within(places.workspace, path)),
                 *survey.program_folders_in_tmp(scene.environ, places.workspace),
@@ -212,7 +213,7 @@ class Sandboxes:
 
             grant = registry_grant(profile.registries, scene.environ, scene.places.home, self._writable)
             hosts += grant.hosts
-            environ.update(grant.environment)
+            environ = {**environ, **grant.environment, **environment.passed(scene.environ, names, listed=False)}
 
         def ask(host: str, port: int) -> bool:
             return profile.overrides and self._ask_host(host, port, segment)

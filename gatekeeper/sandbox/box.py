@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.sandbox import kernel, seccomp, spawn
 from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, unavailable
-from gatekeeper.sandbox.layout import Layout, mount_arguments
+from gatekeeper.sandbox.layout import OURS, Layout, mount_arguments
 from gatekeeper.sandbox.loopback import Loopback
 from gatekeeper.sandbox.process import Process, shell_status
 from gatekeeper.sandbox.spawn import Launch
@@ -53,7 +53,7 @@ class Confinement:
     bash: str
     loopback: Loopback
     layout: Layout
-    files: Mapping[str, bytes]  # shown read-only at these paths
+    files: Mapping[str, bytes]  # shown at these paths
     watch: bool
     watcher: Watcher
 
@@ -138,7 +138,8 @@ class Box(Process):
             fds[2] = noise
             options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of)]
             for path, data in confinement.files.items():
-                options += ["--perms", "0555", "--ro-bind-data", str(descriptor_of(data)), path]
+                how = "--file" if path.startswith(OURS) else "--ro-bind-data"  # each mount costs time
+                options += ["--perms", "0555", how, str(descriptor_of(data)), path]
             for variable in launch.environ.items():  # not bwrap's own: a loader variable would reach it
                 options += ["--setenv", *variable]
             options += ["--chdir", launch.cwd, "--info-fd", str(number_for(info))]

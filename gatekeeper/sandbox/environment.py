@@ -12,8 +12,9 @@ from gatekeeper.sandbox.layout import Layout
 _THROWAWAY_CACHE = "/dev/shm/cache"
 
 
-def passed(environ: Mapping[str, str], granted: Iterable[str]) -> dict[str, str]:
-    wanted = known.matcher((*table("sandbox")["env"], *granted))
+def passed(environ: Mapping[str, str], granted: Iterable[str], listed: bool = True) -> dict[str, str]:
+    """The granted variables, and with `listed` the ordinary ones too."""
+    wanted = known.matcher((*(table("sandbox")["env"] if listed else ()), *granted))
     return {name: value for name, value in environ.items() if wanted.match(name)}
 
 
@@ -23,6 +24,7 @@ def build(
     built = passed(environ, granted)
     cache = places.tool_cache if layout.access(places.tool_cache) == "write" else _THROWAWAY_CACHE
     ours = {name: f"{cache}/{folder}" for name, folder in table("sandbox")["caches"].items()}
+    ours |= table("sandbox")["fixed_env"]
     for name, entry in table("sandbox")["shared_caches"].items():
         for path in filter(os.path.isdir, known.expand([entry], places.home, environ)):
             ours.setdefault(name, path)

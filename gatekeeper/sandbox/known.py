@@ -11,6 +11,7 @@ from functools import lru_cache
 from gatekeeper.data import table
 
 _XDG = {"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share", "XDG_CACHE_HOME": ".cache"}
+_SECRET = re.compile(rb"://[^/@\s]{1,500}@|(?:token|password|_auth)\W{0,3}[=:]|^(?:-u|user)\b", re.I | re.M)
 _WINDOWS_PROFILES = "/mnt/c/Users"
 
 
@@ -59,6 +60,7 @@ def credential_paths(home: str, environ: Mapping[str, str]) -> list[str]:
     """Every place where credentials may lie, whether or not it exists."""
     entries = table("sandbox")["hide"]
     paths = expand(entries, home, environ)
+    paths += filter(_holds_secret, expand(table("sandbox")["hide_if_secret"], home, environ))
     # A scratch HOME must not uncover the real one.
     others = {_account_home(), *(f"{_WINDOWS_PROFILES}/{name}" for name in names_in(_WINDOWS_PROFILES))}
     for other in sorted(others - {home, ""}):
@@ -67,6 +69,16 @@ def credential_paths(home: str, environ: Mapping[str, str]) -> list[str]:
             paths += [f"{other}/{name}" for name in table("sandbox")["hide_windows"]]
     # A variable may name a whole home folder, or /dev/null to switch a store off.
     return [path for path in paths if path not in (home, "/", "/tmp") and not path.startswith("/dev/")]
+
+
+def _holds_secret(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return _SECRET.search(file.read(1 << 20)) is not None
+    except OSError:
+        return False
 
 
 @lru_cache(maxsize=1)

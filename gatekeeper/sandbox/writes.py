@@ -24,6 +24,7 @@ Report = Callable[[Block, int], None]  # the block, and the process that ran int
 class Guard(Protocol):
     @property
     def names(self) -> frozenset[str]: ...
+    def tick(self) -> None: ...
     def enter(self, folder: str) -> bool: ...
     def before_write(self, write: Write) -> Refused | Performed | None: ...
 
@@ -100,6 +101,7 @@ class Writes:
         elif operation == "unlink" and flags & _AT_REMOVEDIR:
             operation = "rmdir"
 
+        self._guard.tick()
         follow = operation == "change" or (operation == "open" and not flags & (os.O_EXCL | os.O_NOFOLLOW))
         name = listener.memory.string(pid, args[path_at])
         if name == "/dev/null" or not name or (operation == "open" and flags & _NAMELESS):
@@ -182,7 +184,7 @@ class Writes:
         return write.operation not in ("mkdir", "link", "symlink")
 
     def _explain(self, write: Write, path: str, access: Access) -> None:
-        if known.listed("quiet_writes", path) and access != "hide":
+        if known.listed("quiet_writes", path):
             return
         in_place = write.operation in ("open", "change") and os.path.exists(path)
         grant = nearest_grant(path, not in_place, self._places.home)
