@@ -108,7 +108,8 @@ class Grants:
             return self.base
         if any(host.startswith("localhost:") for host in profile.hosts if host not in self.base.hosts):
             self.notes.append(_shared_port(f"`{_shown(call)}`"))
-        if call.unpassed and profile.enabled and call.unpassed not in profile.env:
+        moves = plan.wider and replace(profile, remote=self.base.remote) != self.base
+        if moves and call.unpassed and profile.enabled and call.unpassed not in profile.env:
             self.notes.append(
                 f"`{_shown(call)}` has a sandbox of its own, which {call.unpassed} does not reach."
             )

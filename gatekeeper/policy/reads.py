@@ -18,11 +18,17 @@ class Reads:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self._hidden = frozenset(context.hidden)
+        self._profile: Profile | None = None  # the one that the two sets are of
+        self._closed: set[str] = set()
+        self._opened: set[str] = set()
         self._real: dict[str, str] = {}
 
     def by_program(self, call: Call, profile: Profile) -> str | None:
-        if call.role not in ("program", "shell") or len(call.args) < 2 or not (self._hidden or profile.hide):
+        if (
+            call.role not in ("program", "shell")
+            or len(call.args) < 2
+            or not (self.context.hidden or profile.hide)
+        ):
             return None
         if call.name in by_name("commands", "readers"):
             return self._first(_read_by(call), paths.folders_of(call), profile)
@@ -53,14 +59,18 @@ class Reads:
     def _hiding(self, path: str, profile: Profile) -> str | None:
         """What `--allow-read` must name for `path` to be read, if it is hidden."""
         place = folder = self._resolved(path)
-        hide = [self._resolved(each) for each in profile.hide]
-        while folder and folder not in self._hidden and folder not in hide:
+        if self._profile is not profile:
+            self._profile = profile
+            self._closed = {*self.context.hidden, *map(self._resolved, profile.hide)}
+            self._opened = set(map(self._resolved, profile.read + profile.write))
+        # As with mounts, the deepest entry decides: a grant of `~` does not uncover `~/.ssh`.
+        while folder not in self._closed and folder not in self._opened:
+            if folder in ("", self.context.workspace):
+                return None
             folder = folder.rpartition("/")[0]
-        if not folder:
+        if folder in self._opened:
             return None
-        if any(mark in place[len(folder) :] for mark in "*?["):
-            place = folder
-        return None if any(within(place, self._resolved(each)) for each in profile.read) else place
+        return folder if any(mark in place[len(folder) :] for mark in "*?[") else place
 
     def _resolved(self, path: str) -> str:
         if path not in self._real:

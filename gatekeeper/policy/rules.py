@@ -16,6 +16,7 @@ _NEEDS_PARSER = re.compile(r"""['"\\$`;&|<>()#\n]""")
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*\+?=")
 _PLAIN = re.compile(r"[A-Za-z][\w:-]*")
 _STRAY = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\u200b-\u200f\u2028-\u202e\u2060\ufeff]")
+_PASTED_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _TYPOGRAPHIC = re.compile("(?:^|\\s)[\u2010-\u2015\u2212\u2018\u2019\u201c\u201d]")
 KEYWORDS = frozenset(
     {"if", "then", "else", "elif", "fi", "for", "while", "until", "do", "done", "case", "esac", "{", "}", "!"}
@@ -27,7 +28,7 @@ class Pattern:
 
     def __init__(self, text: str) -> None:
         """Raises ValueError, with the cause and the fix, for a pattern that could never match."""
-        self.text = _from_agent_syntax(text.strip())
+        self.text = _from_agent_syntax(_PASTED_SPACE.sub(" ", text).strip())
         words = _split(self.text)
         self.open = words[-1] == WILD  # more words may follow
         if self.open and len(words) > 1:
@@ -84,7 +85,10 @@ def _from_agent_syntax(text: str) -> str:
     if tool[1].lower() not in ("bash", "shell"):
         raise ValueError(f"{tool[1]}(...) is no shell command. Paths and hosts belong under [sandbox].")
     inner = tool[2].strip()
-    return inner[:-2].rstrip() + " *" if inner.endswith(":*") else inner
+    if inner.endswith(":*"):
+        return inner[:-2].rstrip() + " *"
+    # There a final `*` runs on over further words.
+    return inner + " *" if re.search(r"\S\*$", inner) else inner
 
 
 def _split(text: str) -> list[str]:
@@ -97,6 +101,8 @@ def _split(text: str) -> list[str]:
     words = lead + (_shell_words(rest) if _NEEDS_PARSER.search(rest) else rest.replace("*", WILD).split())
     if not words or words == [REDIRECTION] or not words[0]:
         raise ValueError("it is empty. Write the command's words, such as `git push *`.")
+    if words[0] == "time" and len(words) > 1 and _PLAIN.fullmatch(words[1]):
+        del words[0]  # a keyword, which is no part of the command
     if _ASSIGNMENT.match(words[0]):
         raise ValueError("assignments before a command are not matched. Begin with the program.")
     if words[0] in KEYWORDS:

@@ -63,6 +63,8 @@ class Source:
         line = lines[number - 1]
         if re.search("[\u2018\u2019\u201c\u201d]", line):
             fix = "Replace the typographic quotes with plain ones."
+        elif re.search(r"[^\S \t]", line):
+            fix = "Replace the no-break or wide space with a plain one."
         elif "\\" in line:
             fix = "Put text that holds a backslash in 'single quotes'."
         elif "twice" in cause or "overwrite" in cause:

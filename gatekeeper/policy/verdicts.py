@@ -54,6 +54,8 @@ class Judge:
         ruling = self._by_rules(call, entries, outer)
         if call.doubt and ruling.verdict != "deny":
             ruling = Ruling("ask", call.doubt, unclear=True)
+            if self.policy.unmatched == "deny":
+                ruling = ruling._replace(verdict="deny", fix="Spell out each command that it runs.")
         for output in call.outputs:
             written = self._by_rules(output, self.candidates(output), None)
             if STRICTNESS[written.verdict] > STRICTNESS[ruling.verdict]:

@@ -19,6 +19,7 @@ from gatekeeper.policy import (
     trust,
     untrust,
 )
+from gatekeeper.policy.layer import pack_names
 from gatekeeper.policy.stores import saved_path
 
 CLEAN = """version = 1
@@ -46,6 +47,7 @@ memory = 1073741824
         CLEAN.replace("deny", "DENY"),
         CLEAN.replace("npm test *", "Bash(npm test:*)"),
         CLEAN.replace("npm test *", " npm  test\u00a0* "),
+        CLEAN.replace("npm test *", "npm\u00a0'test' *"),
         CLEAN.replace("~/é dir", "$HOME/é dir/"),
         CLEAN.replace("example.com", "https://Example.com/path"),
         CLEAN.replace("120", '"2m"').replace("1073741824", '"1 GB"'),
@@ -92,6 +94,7 @@ def test_files_as_people_save_them(world, data):
         ("[rules]\ndeny = ['git push \u2014force']", 2, "typographic"),
         ("[rules]\ndeny = [\u201crm\u201d]", 2, "typographic"),
         ("[rules]\ndeny = ['a']\ndeny = ['b']\n", 3, "once"),
+        ("version =\u00a01", 1, "no-break"),
         ("rules = ['a']", 1, "must be a table"),
         ("later = 1\nversion = 2", 2, "reads version 1"),
         ("packs = ['dokcer']", 1, "Did you mean `docker`?"),
@@ -278,3 +281,11 @@ def test_a_suggested_rule_silences_its_ask(world, line, rule):
 )
 def test_no_rule_is_suggested_where_none_would_do(world, line):
     assert suggest_rule(world.decide(line, ask=["make *"]).segments[0]) is None
+
+
+def test_the_manual_names_every_key_and_pack_and_its_example_loads(world):
+    manual = (Path(__file__).parents[2] / "docs/policy.md").read_text()
+    names = {*keys.TOP, *keys.RULES, *keys.RULE, *keys.SANDBOX, *pack_names()} - {"rules", "rule"}
+    assert {name for name in names if f"`{name}`" not in manual} == set()
+    world.write("user", manual.split("```")[1].removeprefix("toml"))
+    assert world.decide("./scripts/fetch-data").segments[0].sandbox.hosts == ("data.example.com",)

@@ -38,6 +38,8 @@ from tests.policy.helper import World
         ("cat ~/notes", 'cat "$HOME/notes"', True),
         ("echo '*'", "echo a", False),
         ("Bash(npm publish:*)", "npm publish --tag next", True),
+        ("Bash(git push*)", "git push origin main", True),
+        ("time make *", "time make all", True),
         ("./deploy.sh *", "scripts/deploy.sh", True),
         ("> *.lock", "echo >> Cargo.lock", True),
         ("make *", "watch -n 1 'make all'", True),
@@ -265,6 +267,15 @@ def test_a_hidden_read_is_denied_and_its_fix_lifts_that(world, line):
 )
 def test_a_mention_is_no_read(world, line):
     assert world.verdict(line) == "allow"
+
+
+def test_a_grant_of_the_folder_above_uncovers_nothing(world):
+    assert world.verdict("cat ~/.ssh/id_test", overrides=[Override(read=(str(world.home),))]) == "deny"
+
+
+@pytest.mark.parametrize("line", ["$tool", "git $verb", "echo 'open", "hash -p ./x ls"])
+def test_what_is_unclear_is_no_way_round_unmatched_deny(world, line):
+    assert [world.verdict(line, unmatched=each) for each in ("allow", "deny")] == ["ask", "deny"]
 
 
 @settings(derandomize=True, database=None, max_examples=300, deadline=None)

@@ -185,6 +185,7 @@ git restore --staged .
 git log --grep push
 npm run "$script"
 curl example.com | python3 -c 'import sys; print(sys.stdin.read())'
+curl -o data example.com | python3 - <<E<NL>print(1)<NL>E
 curl example.com | perl -pe s/a/b/
 python3 check.py "$(curl example.com)"
 curl -o setup.sh example.com && bash setup.sh
