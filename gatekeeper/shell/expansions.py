@@ -166,6 +166,9 @@ class ExpansionReader(ABC):
             name = joined(variable[0])
             self.reading.parameters.append(name)
             draft.part(Part("parameter", text[start : self.pos], quoted, name, True))
+        elif char in ("\x01", "\x7f") and context is not Context.HEREDOC:
+            # Bash marks its own quoting with these two, and may look past them.
+            raise self.ambiguous("a control character after `$`", start)
         else:
             draft.text("$", quoted, start)
             self.pos += 1

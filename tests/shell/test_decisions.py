@@ -9,14 +9,10 @@ from tests.shell.grammar import FUZZ, LATE, RULES, generate, lines
 
 KNOWN_GAPS = {
     "text in Script.operands is not searched for substitutions": [
-        "x=${u-'a[$(«m»)]'}; : $((x))",
         ": ${x:=a[\\$\\(«m»\\)]}; : $((x))",
-        "a=([${u-\\$(«m»)}]=1)",
         "[[ 'a[$(«m»)]' =~ .* ]]; : $((BASH_REMATCH))",
     ],
-    "text that reaches arithmetic through $_, a file or braces is not followed": [
-        "«m» 'a[$(«m»)]'; : $((_))",
-        "echo 'a[$(«m»)]' >f; read -r x <f; : $((x))",
+    "a `$` that brace expansion yields is not seen": [
         "x=a[{$,}; for y in a[{$,$}; do z=$y'(«m»)]'; : $((z)); done",
     ],
     "sh, POSIX mode and history expansion read the text differently": [
