@@ -17,6 +17,7 @@ class Caller:
     pid: int = field(default_factory=os.getpid)
     umask: int | None = None
     rlimits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    unread: bytes = b""  # what was typed at its terminal for a command that ended without reading it
 
     @property
     def at_terminal(self) -> bool:

@@ -14,6 +14,7 @@ from gatekeeper.blocks import Block
 from gatekeeper.caller import Caller
 from gatekeeper.errors import GatekeeperError, SandboxUnavailable
 from gatekeeper.log import Bell, BlockLog
+from gatekeeper.once import OnceGrants
 from gatekeeper.places import Places
 from gatekeeper.policy import Rule
 from gatekeeper.policy.model import Decision, Flags
@@ -62,6 +63,7 @@ class Engine:
         self.bell = Bell()
         self.log = BlockLog(self.bell)
         self.questions = Questions(self.bell)
+        self.once = OnceGrants()
         self.jobs: dict[int, Line] = {}  # every line that has a live process
         self._numbers = itertools.count(1)
         self._shared: Shared | None = None
@@ -70,6 +72,7 @@ class Engine:
 
     def scene(self, request: Request) -> Scene:
         shell.prepare(os.path.join(request.places.state, "parser"))
+        request = self._with_once(request, spend=False)
         functions = frozenset(
             request.carry.functions if request.carry and not request.flags.overrides else ()
         )
@@ -78,7 +81,18 @@ class Engine:
 
     def check(self, request: Request, scene: Scene | None = None) -> Decision:
         scene = scene or self.scene(request)
-        return policy.decide(request.line, scene.policy, scene.context)
+        decision = policy.decide(request.line, scene.policy, scene.context)
+        if request.carry is None or request.carry.folder_only:
+            return decision
+        from gatekeeper.running.recall import tighten
+
+        wide = bool(request.flags.overrides)
+        return tighten(decision, request.line, request.carry, wide, scene.policy, scene.context)
+
+    def _with_once(self, request: Request, spend: bool) -> Request:
+        if not (given := self.once.find(request.origin, request.line, spend)):
+            return request
+        return replace(request, flags=replace(request.flags, overrides=given + request.flags.overrides))
 
     def refuse(self, request: Request, decision: Decision) -> tuple[Block, ...]:
         """Log the segments that keep a line from running, and return their blocks."""
@@ -91,6 +105,7 @@ class Engine:
 
     def run(self, request: Request) -> Result:
         """Raises GatekeeperError where it could not be run as promised; then it did not run at all."""
+        request = self._with_once(request, spend=True)
         scene = self.scene(request)
         decision = self.check(request, scene)
         approved = decision.decision == "ask" and request.approve is not None and request.approve(decision)

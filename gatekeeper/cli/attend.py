@@ -1,7 +1,8 @@
 """Follow a project's blocks and open questions on behalf of a REPL, until the input ends.
 
 Out, one JSON object a line: {"entries": [...], "questions": {NUMBER: {...}}}, with the entries that
-are new and all the questions that are open. In: {"question": NUMBER, "answer": "once|always|no"}."""
+are new and all the questions that are open. In: {"question": NUMBER, "answer": "once|always|no"},
+or {"origin": WHO, "line": LINE, "flags": [...]} to give override flags to one run of a line."""
 
 import argparse
 import dataclasses
@@ -14,6 +15,7 @@ from gatekeeper.cli import options
 from gatekeeper.engine import Engine
 from gatekeeper.errors import UsageError
 from gatekeeper.questions import Answer
+from gatekeeper.repl.typed import flag_parser
 
 _PACE = 0.05  # seconds between two reports, so that a flood of blocks arrives in batches
 _LONGEST_ROW = 1 << 20
@@ -45,10 +47,10 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
                     return 0
                 *rows, unread = (unread[:_LONGEST_ROW] + chunk).split(b"\n")
                 for row in rows:
-                    _take(row, engine)
+                    _take(row, engine, caller)
 
 
-def _take(row: bytes, engine: Engine) -> None:
+def _take(row: bytes, engine: Engine, caller: Caller) -> None:
     try:
         message = json.loads(row)
     except (ValueError, RecursionError):
@@ -56,5 +58,8 @@ def _take(row: bytes, engine: Engine) -> None:
     match message:
         case {"question": int(number), "answer": answer} if answer in get_args(Answer):
             engine.questions.answer(number, answer)
+        case {"origin": str(origin), "line": str(line), "flags": list(flags)}:
+            given = flag_parser().parse_args(map(str, flags))
+            engine.once.give(origin, line, options.overrides_of(given.overrides, caller))
         case _:
             raise UsageError("that is no answer. See `gatekeeper attend --help`.")

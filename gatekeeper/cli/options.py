@@ -87,6 +87,8 @@ def line_of(args: argparse.Namespace, caller: Caller) -> str:
 
 def add_workspace(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workspace", metavar="DIR", help="the project (default: the git root, else here)")
+    # The REPL's: the workspace that it inferred when it opened. Unlike naming, this makes no home writable.
+    parser.add_argument("--found-workspace", help=argparse.SUPPRESS)
 
 
 def add_policy_flags(parser: argparse.ArgumentParser) -> None:
@@ -124,7 +126,8 @@ def add_override_flags(parser: argparse.ArgumentParser) -> None:
 
 def places_of(args: argparse.Namespace, caller: Caller) -> Places:
     if args.workspace is None:
-        return Places.of(find_workspace(caller.cwd, caller.environ.get("HOME", "")), caller.environ)
+        found = getattr(args, "found_workspace", None)
+        return Places.of(found or find_workspace(caller.cwd, caller.environ.get("HOME", "")), caller.environ)
     workspace = caller.path(args.workspace)
     if not os.path.isdir(workspace):
         raise UsageError(f"--workspace {workspace} is not a folder. Name the project's folder.")
@@ -139,11 +142,11 @@ def flags_of(args: argparse.Namespace, caller: Caller) -> Flags:
         ask=tuple(args.ask),
         deny=tuple(args.deny),
         unmatched=args.unmatched,
-        overrides=_overrides(getattr(args, "overrides", []), caller),
+        overrides=overrides_of(getattr(args, "overrides", []), caller),
     )
 
 
-def _overrides(given: list[tuple[str, Any]], caller: Caller) -> tuple[Override, ...]:
+def overrides_of(given: list[tuple[str, Any]], caller: Caller) -> tuple[Override, ...]:
     groups: list[dict[str, Any]] = [{}]
     for key, value in given:
         if value == "":

@@ -16,11 +16,8 @@ from gatekeeper.cli import options
 from gatekeeper.cli.show import describe_blocks, why
 from gatekeeper.engine import FAILED, Request, Result
 from gatekeeper.errors import UsageError
-from gatekeeper.files import write_atomically
 from gatekeeper.host import Host
-from gatekeeper.policy import make_rule
 from gatekeeper.policy.model import Decision
-from gatekeeper.running.carry import Carry
 from gatekeeper.text import visible
 
 _GRACE = 1.0  # seconds that a job gets to finish where no service can keep it
@@ -52,11 +49,14 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
             may_prompt=caller.at_terminal,
         )
         if args.session:
-            request = _resume(request, args.session)
+            from gatekeeper.repl.handover import Handover
+
+            handover = Handover.read(args.session)
+            request = handover.apply(request)
         result = execute(request, args.host)
         report.update(status=result.status, blocks=[block.to_json() for block in result.blocks])
-        if args.session and result.carry:
-            _suspend(result.carry, args.session)
+        if args.session:
+            handover.after(result, caller.unread).write(args.session)
         return result.status
 
 
@@ -123,21 +123,3 @@ def _open_report(path: str, caller: Caller) -> IO[bytes]:
     except OSError as error:
         cause = "it is a symbolic link" if os.path.islink(path) else error.strerror
         raise UsageError(f"--report {path} cannot be written: {cause}. Name another file.") from error
-
-
-def _resume(request: Request, path: str) -> Request:
-    with open(path, "rb") as file:
-        session = json.load(file)
-    rules = [
-        make_rule(
-            pattern, "allow", source="this session", reason="approved until the REPL quits", layer="flags"
-        )
-        for pattern in session["allow"]
-    ]
-    return dataclasses.replace(request, carry=Carry(**session["carry"]), rules=rules, origin="repl")
-
-
-def _suspend(carry: Carry, path: str) -> None:
-    with open(path, "rb") as file:
-        session = json.load(file)
-    write_atomically(path, json.dumps({**session, "carry": dataclasses.asdict(carry)}).encode())

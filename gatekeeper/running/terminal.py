@@ -79,6 +79,8 @@ class Terminal:
         self._undo = contextlib.ExitStack()
         self._master, self.slave = os.openpty()
         self._undo.callback(os.close, self._master)
+        self._undo.callback(self._take_back_keys, os.ttyname(self.slave))
+        self._keys_sent = False
 
         modes = termios.tcgetattr(self._screen)
         # In a pipeline the caller's terminal stays as it is, and does the echo and the line ends itself.
@@ -123,7 +125,20 @@ class Terminal:
                         if not os.isatty(keyboard):  # hung up
                             return
                 with contextlib.suppress(BlockingIOError):
+                    self._keys_sent |= bool(typed)
                     typed = typed[os.write(self._master, typed) :]
+
+    def _take_back_keys(self, name: str) -> None:
+        """In a shell, what is typed ahead is the next line. Only the master can have put it there."""
+        if not self._keys_sent:
+            return
+        with contextlib.suppress(OSError, termios.error):
+            slave = os.open(name, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            try:
+                with raw(slave):  # else a line that is not yet ended could not be read
+                    self._caller.unread = os.read(slave, 4096)
+            finally:
+                os.close(slave)
 
     def detach(self) -> None:
         self._output.detach()

@@ -39,6 +39,8 @@ def _workspace(argv: list[str], cwd: str, home: str) -> str:
     for index, word in enumerate(argv):
         if word == "--":
             break
+        if word == "--found-workspace":
+            return "".join(argv[index + 1 : index + 2])
         if word == "--workspace" or word.startswith("--workspace="):
             from os.path import join, realpath
 

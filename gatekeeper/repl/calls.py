@@ -1,0 +1,77 @@
+"""Call a subcommand in the project's service, or in this process where there is none."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterator, Sequence
+
+from gatekeeper.caller import Caller
+from gatekeeper.cli.main import dispatch
+from gatekeeper.host import Host
+from gatekeeper.places import Places
+from gatekeeper.service import client
+
+_FORWARDED = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGWINCH)
+
+
+class Calls:
+    def __init__(self, places: Places) -> None:
+        # `cd` must not move the workspace, nor may the home folder become writable by being named.
+        self._workspace = ["--workspace" if places.named else "--found-workspace", places.workspace]
+        self._host = Host(resident=True)  # its jobs and its log last as long as the REPL
+        self.served = True  # whether the last call reached the service
+
+    def call(
+        self, argv: Sequence[str], fds: dict[int, int], cwd: str = "/", signals: list[int] | None = None
+    ) -> int:
+        """The exit status. Raises ServiceDied.
+
+        With `signals`, which only the main thread may give, those that we get go to the command and
+        are listed there.
+        """
+        argv = [argv[0], *self._workspace, *argv[1:]]
+        link = client.open_call(argv, cwd, fds)
+        self.served = link is not None
+        with contextlib.ExitStack() as stack:
+            if link is not None:
+                stack.callback(link.close)
+                stack.enter_context(_forwarding(link.fileno(), signals))
+                return client.status_from(link)
+            out, into = os.pipe()
+            stack.callback(os.close, out)
+            stack.callback(os.close, into)
+            stack.enter_context(_forwarding(into, signals))
+            return dispatch(argv, Caller(cwd, dict(os.environ), fds, out), self._host)
+
+    def output(self, argv: Sequence[str], cwd: str = "/") -> tuple[int, bytes]:
+        """The status and the standard output of a call that has no terminal and whose errors do not matter."""
+        with open(os.devnull, "r+b") as nothing, open(os.memfd_create("output"), "rb") as out:
+            try:
+                status = self.call(argv, {0: nothing.fileno(), 1: out.fileno(), 2: nothing.fileno()}, cwd)
+            except client.ServiceDied:
+                return 125, b""
+            out.seek(0)
+            return status, out.read()
+
+    def close(self) -> None:
+        self._host.close()
+
+
+@contextlib.contextmanager
+def _forwarding(fd: int, received: list[int] | None) -> Iterator[None]:
+    if received is None:
+        yield
+        return
+
+    def forward(number: int, _: object) -> None:
+        received.append(number)
+        with contextlib.suppress(OSError):
+            os.write(fd, bytes([number]))
+
+    heeded = [number for number in _FORWARDED if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, forward) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,59 @@
+"""What the REPL hands to `run --session` with a line, and what it gets back. The file lasts for one line."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gatekeeper.engine import Request, Result
+from gatekeeper.errors import UsageError
+from gatekeeper.policy import Decision, make_rule
+from gatekeeper.running.carry import Carry
+
+VERSION = 1
+ORIGIN = "repl"
+SOURCE = "this session"
+
+
+def asks_of(decision: Decision) -> list[str]:
+    """All that a person is shown of each ask, as text that can be compared."""
+    return [json.dumps(s.to_json(), sort_keys=True) for s in decision.segments if s.decision == "ask"]
+
+
+@dataclass(frozen=True)
+class Handover:
+    carry: Carry
+    allow: Sequence[str] = ()  # patterns approved until the REPL quits
+    approved: Sequence[str] = ()  # the asks of this line that the person has seen and approved
+    job: int | None = None  # back: the number of the job that the line left
+    unread: str = ""  # back: keys that were typed while it ran, and that it did not read
+
+    def apply(self, request: Request) -> Request:
+        reason = "approved until the REPL quits"
+        rules = [make_rule(p, "allow", source=SOURCE, reason=reason, layer="session") for p in self.allow]
+
+        def approve(decision: Decision) -> bool:
+            # The policy may have changed since the person was asked. Then this is a new question.
+            seen = set(asks_of(decision)) <= set(self.approved)
+            return seen or bool(request.approve and request.approve(decision))
+
+        return dataclasses.replace(request, carry=self.carry, rules=rules, origin=ORIGIN, approve=approve)
+
+    def after(self, result: Result, unread: bytes) -> "Handover":
+        return Handover(result.carry or self.carry, job=result.job, unread=os.fsdecode(unread))
+
+    def write(self, path: str) -> None:
+        with open(path, "w") as file:
+            json.dump({"version": VERSION, **dataclasses.asdict(self)}, file)
+
+    @classmethod
+    def read(cls, path: str) -> "Handover":
+        try:
+            with open(path, "rb") as file:
+                fields = json.load(file)
+            if fields.pop("version") == VERSION:
+                return cls(**{**fields, "carry": Carry(**fields["carry"])})
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise UsageError("this REPL's state cannot be read. After an upgrade, quit it and open a new one.")

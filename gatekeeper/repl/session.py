@@ -1,0 +1,125 @@
+"""The shell's state, and the two things that are done with a line: judge it, and run it."""
+
+import dataclasses
+import json
+import os
+import signal
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gatekeeper import policy
+from gatekeeper.blocks import Block
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+from gatekeeper.engine import FAILED, Engine, Request
+from gatekeeper.errors import GatekeeperError, UsageError
+from gatekeeper.locate import private_runtime_folder
+from gatekeeper.places import Places
+from gatekeeper.policy import Decision, Flags, Policy
+from gatekeeper.repl import typed
+from gatekeeper.repl.calls import Calls
+from gatekeeper.repl.handover import Handover
+from gatekeeper.repl.typed import Typed
+from gatekeeper.running.carry import Carry
+from gatekeeper.service.client import ServiceDied
+
+
+@dataclass(frozen=True)
+class Ran:
+    status: int
+    blocks: tuple[Block, ...]
+    job: int | None
+    unread: str  # keys typed meanwhile
+    signals: tuple[int, ...]  # that we got meanwhile
+
+
+class Session:
+    def __init__(self, places: Places, flags: Flags, caller: Caller) -> None:
+        for path in flags.policies:
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise UsageError(f"--policy {path} is read for each line, so it must be a regular file.")
+        self.places, self.flags, self.caller = places, flags, caller
+        self.calls = Calls(places)
+        self.carry = Carry(caller.cwd)
+        self.aliases: dict[str, str] = {}  # only those that the person typed
+        self.allowed: list[str] = []  # patterns, until the REPL quits
+        self.engine = Engine()  # it only decides; the service runs
+
+    @property
+    def status(self) -> int:
+        return self.carry.status
+
+    @status.setter
+    def status(self, status: int) -> None:
+        self.carry = dataclasses.replace(self.carry, status=status)
+
+    def read(self, text: str) -> Typed:
+        return typed.read(text, self.aliases)
+
+    def request(self, line: Typed) -> Request:
+        """As `run` will make it."""
+        caller = dataclasses.replace(self.caller, cwd=self.carry.cwd)
+        given = typed.flag_parser().parse_args(line.flags)
+        flags = dataclasses.replace(
+            self.flags,
+            allow=(*self.flags.allow, *given.allow),
+            overrides=options.overrides_of(given.overrides, caller),
+        )
+        return Handover(self.carry, self.allowed).apply(Request(line.bash, self.places, caller, flags))
+
+    def judge(self, line: Typed) -> Decision:
+        return self.engine.check(self.request(line))
+
+    def foreign(self, bash: str, cwd: str) -> Request:
+        """Another caller's line, which has none of this session's state or flags."""
+        return Request(bash, self.places, dataclasses.replace(self.caller, cwd=cwd))
+
+    def only_confines(self, bash: str, cwd: str) -> bool:
+        """Whether `bash`, with no rule for it needed, would run in the base sandbox and no other."""
+        flags = dataclasses.replace(self.flags, unmatched="allow")
+        decision = self.engine.check(dataclasses.replace(self.foreign(bash, cwd), flags=flags))
+        plain = all(segment.sandbox == decision.base for segment in decision.segments)
+        return decision.decision == "allow" and decision.base.enabled and plain
+
+    def policy(self) -> Policy:
+        return policy.load(self.places, self.flags, self.request(Typed("")).rules)
+
+    def policy_flags(self) -> list[str]:
+        flags = self.flags
+        given = {"policy": flags.policies, "allow": flags.allow, "ask": flags.ask, "deny": flags.deny}
+        argv = [f"--{name}={value}" for name, values in given.items() for value in values]
+        argv += ["--no-defaults"] * (not flags.defaults)
+        return argv + [f"--unmatched={flags.unmatched}"] * bool(flags.unmatched)
+
+    def run(self, line: Typed, approved: Sequence[str] = ()) -> Ran:
+        """Run it on our own descriptors. `approved` are the asks that the person has said yes to."""
+        signals: list[int] = []
+        with tempfile.TemporaryDirectory(prefix="repl-", dir=private_runtime_folder()) as folder:
+            with open(f"{folder}/line", "wb") as file:
+                file.write(os.fsencode(line.bash))
+            Handover(self.carry, self.allowed, approved).write(f"{folder}/session")
+            argv = ["run", *self.policy_flags(), *line.flags]
+            argv += ["--session", f"{folder}/session", "--report", f"{folder}/report", "--file", f"{folder}/line"]
+            self.status = FAILED
+            try:
+                status = self.calls.call(argv, dict(self.caller.fds), self.carry.cwd, signals)
+            except ServiceDied:
+                raise GatekeeperError(
+                    "the service died, and the line with it. The next line starts a new one."
+                ) from None
+            finally:
+                for ending in {signal.SIGHUP, signal.SIGTERM} & set(signals):
+                    raise SystemExit(128 + ending)
+            back, blocks = Handover.read(f"{folder}/session"), _blocks_in(f"{folder}/report")
+        # The policy resolves `..` in the real folder, so the shell must start from there too.
+        self.carry = dataclasses.replace(back.carry, status=status, cwd=os.path.realpath(back.carry.cwd))
+        return Ran(status, blocks, back.job, back.unread, tuple(signals))
+
+
+def _blocks_in(report: str) -> tuple[Block, ...]:
+    try:
+        with open(report, "rb") as file:
+            return tuple(Block(**block) for block in json.load(file)["blocks"])
+    except (FileNotFoundError, ValueError):  # it failed before it began, and has said why
+        return ()
