@@ -12,6 +12,7 @@ from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.files import within, within_any
 from gatekeeper.network.environment import NODE_PRELOAD
 from gatekeeper.network.gateway import Access
+from gatekeeper.network.hosts import loopback_ports
 from gatekeeper.plants import Guard
 from gatekeeper.policy import exec_denial
 from gatekeeper.policy.model import Profile
@@ -178,6 +179,8 @@ class Sandboxes:
             raise SandboxUnavailable(NO_BWRAP)
         loopback, gateway = self._shared.network(bwrap, self.bash)
         layout = self._layouts.get(profile) or self._layout(profile)
+        environ, hosts = self._environment(profile, layout)
+        ports = loopback_ports(hosts, profile.deny_hosts)
 
         def report(block: Block, pid: int = 0) -> None:
             self.reporter.report(replace(block, segment=segment), pid)
@@ -185,51 +188,62 @@ class Sandboxes:
         def suspect(block: Block, pid: int) -> None:
             self.reporter.suspect(replace(block, segment=segment), pid)
 
+        def anothers_port(port: int) -> bool:
+            return port not in ports and port in gateway.forwarded_ports
+
+        def ask(host: str, port: int) -> bool:
+            return profile.overrides and self._ask_host(host, port, segment)
+
+        sockets = [os.path.realpath(path) for path in profile.sockets]
+        watcher = Watcher(
+            Writes(layout, scene.places, self.guard, self.absent, report),
+            Sockets(self._shared.inside, sockets, anothers_port, report, suspect),
+            self._exec_rules(forbidden),
+            Lures(layout),
+            report,
+            self.turn,
+        )
+        files = {**_own_files(), **survey.ssh_config_copies()}
+        confinement = Confinement(bwrap, self.bash, loopback, layout, files, profile.watch, watcher)
+        admitted = gateway.admit(
+            Access(hosts, profile.deny_hosts, profile.publish, scene.environ, report, ask)
+        )
+        network = {**admitted.environment, "GIT_SSH_COMMAND": f"ssh -o '{PROXY_COMMAND}'"}
+        for name in (
+            "NODE_OPTIONS",
+            "GIT_CONFIG_PARAMETERS",
+        ):  # lists, where the user's own entries count too
+            if name in environ:
+                network[name] = f"{network.get(name, '')} {environ[name]}".strip()
+        sandbox = Sandbox(profile, {**environ, **network}, self._changed, confinement, frozenset(network))
+        sandbox.undo.callback(watcher.lures.close)
+        sandbox.undo.callback(admitted.close)
+        return sandbox
+
+    def _environment(self, profile: Profile, layout: Layout) -> tuple[dict[str, str], tuple[str, ...]]:
+        """Its variables and its hosts, with those of its registries."""
+        scene = self.scene
+        names = (*profile.env, *(name for agent in self._agents(profile) for name in agent.env))
+        environ = environment.build(scene.environ, names, layout, scene.places)
+        if not profile.registries:
+            return environ, profile.hosts
+        from gatekeeper.network.registries import registry_grant
+
+        grant = registry_grant(profile.registries, scene.environ, scene.places.home, self._writable)
+        granted = environment.passed(scene.environ, names, listed=False)  # these keep their credentials
+        return {**environ, **grant.environment, **granted}, (*profile.hosts, *grant.hosts)
+
+    def _exec_rules(self, forbidden: Sequence[str]) -> ExecRules:
+        policy, context = self.scene.policy, self.scene.context
+
         def denial(argv: Sequence[str], cwd: str) -> Block | None:
             if argv[0] == "git" and set(argv[1:2]) & set(forbidden):
                 return Block(
                     "exec", " ".join(argv[:2]), "", "a grant to fetch does not push", "run `git push`"
                 )
-            return exec_denial(argv, scene.policy, replace(scene.context, cwd=cwd))
+            return exec_denial(argv, policy, replace(context, cwd=cwd))
 
-        lures = Lures(layout)
-        watcher = Watcher(
-            Writes(layout, scene.places, self.guard, self.absent, report),
-            Sockets(
-                self._shared.inside, [os.path.realpath(path) for path in profile.sockets], report, suspect
-            ),
-            ExecRules(
-                lambda name: scene.policy.may_deny(name) or (bool(forbidden) and name == "git"), denial
-            ),
-            lures,
-            report,
-            self.turn,
-        )
-        names = (*profile.env, *(name for agent in self._agents(profile) for name in agent.env))
-        environ = environment.build(scene.environ, names, layout, scene.places)
-        hosts = profile.hosts
-        if profile.registries:
-            from gatekeeper.network.registries import registry_grant
-
-            grant = registry_grant(profile.registries, scene.environ, scene.places.home, self._writable)
-            hosts += grant.hosts
-            environ = {**environ, **grant.environment, **environment.passed(scene.environ, names, listed=False)}
-
-        def ask(host: str, port: int) -> bool:
-            return profile.overrides and self._ask_host(host, port, segment)
-
-        admitted = gateway.admit(
-            Access(hosts, profile.deny_hosts, profile.publish, scene.environ, report, ask)
-        )
-        network = {**admitted.environment, "GIT_SSH_COMMAND": f"ssh -o '{PROXY_COMMAND}'"}
-        if "NODE_OPTIONS" in environ:
-            network["NODE_OPTIONS"] += " " + environ["NODE_OPTIONS"]
-        files = {**_own_files(), **survey.ssh_config_copies()}
-        confinement = Confinement(bwrap, self.bash, loopback, layout, files, profile.watch, watcher)
-        sandbox = Sandbox(profile, {**environ, **network}, self._changed, confinement, frozenset(network))
-        sandbox.undo.callback(lures.close)
-        sandbox.undo.callback(admitted.close)
-        return sandbox
+        return ExecRules(lambda name: policy.may_deny(name) or (bool(forbidden) and name == "git"), denial)
 
     def report_reads(self, sandbox: Sandbox, segment: str = "") -> None:
         """Name the hidden paths that something has reached for."""

@@ -21,10 +21,12 @@ class Lures:
         for number, path in enumerate(self._layout.lures):
             places[path] = f"{root}{OURS}/{number}"
             os.symlink("hidden-by-gatekeeper", places[path])
+        fds = {}
         for path, place in places.items():
             with contextlib.suppress(OSError):  # the host has just removed it
                 os.utime(place, (0, 0), follow_symlinks=False)
-                self._fds[path] = os.open(place, os.O_PATH | os.O_NOFOLLOW)
+                fds[path] = os.open(place, os.O_PATH | os.O_NOFOLLOW)
+        self._fds = fds  # at once, since another thread calls `taken`
 
     def taken(self) -> list[str]:
         """The hidden paths reached for since the last call."""

@@ -22,6 +22,7 @@ from gatekeeper.sandbox.writes import Report
 
 _SIOCUNIXFILE = 0x89E0
 _WAITING_CONNECTS = 256
+_INTERNET = (socket.AF_INET, socket.AF_INET6)
 
 
 class InsideSockets:
@@ -55,10 +56,16 @@ class InsideSockets:
 
 class Sockets:
     def __init__(
-        self, inside: InsideSockets, granted: Sequence[str], report: Report, suspect: Report
+        self,
+        inside: InsideSockets,
+        granted: Sequence[str],
+        anothers_port: Callable[[int], bool],
+        report: Report,
+        suspect: Report,
     ) -> None:
         """`suspect` takes what programs often try and do without: a block only if the command fails."""
         self._inside, self._granted, self._report, self._suspect = inside, granted, report, suspect
+        self._anothers_port = anothers_port  # leads to the host's loopback under another sandbox's grant
         self._waiting = threading.BoundedSemaphore(_WAITING_CONNECTS)
 
     def handle(self, listener: Listener, trap: Trap, call: str) -> None:
@@ -79,6 +86,9 @@ class Sockets:
                 target = self._open_socket_file(trap.pid, os.fsdecode(address[2:].partition(b"\0")[0]))
                 stack.callback(os.close, target)
                 address = address[:2] + b"/proc/self/fd/%d\0" % target
+            elif _family(address) in _INTERNET and self._anothers_port(port := _port(address)):
+                self._report(_host_port_block(port), trap.pid)
+                return listener.finish(trap, errno.ECONNREFUSED)
 
             def connect(cleanup: Callable[[], None]) -> None:
                 error = 0
@@ -136,18 +146,16 @@ class Sockets:
 
     def _explain(self, address: bytes, error: int, pid: int) -> None:
         family = _family(address)
-        if not error or family not in (socket.AF_INET, socket.AF_INET6) or error == errno.EINVAL:
+        if not error or family not in _INTERNET or error == errno.EINVAL:
             return
         packed = address[4:8] if family == socket.AF_INET else address[8:24]
         if len(packed) not in (4, 16):
             return
-        host, port = ipaddress.ip_address(packed), int.from_bytes(address[2:4], "big")
+        host, port = ipaddress.ip_address(packed), _port(address)
         host = getattr(host, "ipv4_mapped", None) or host
         if host.is_loopback or host.is_unspecified:
             if error in (errno.ECONNREFUSED, errno.EINPROGRESS) and _only_host_listens(port, pid):
-                target = f"localhost:{port}"
-                reason = "the sandbox has a loopback of its own, and this port is on the host's"
-                self._suspect(Block("host", target, "", reason, grant_fix("host", target)), pid)
+                self._suspect(_host_port_block(port), pid)
         elif error in (errno.ENETUNREACH, errno.EADDRNOTAVAIL):
             target = f"{host}:{port}" if host.version == 4 else f"[{host}]:{port}"
             reason = "the only way out of the sandbox is its proxy, and this program went around it"
@@ -157,6 +165,15 @@ class Sockets:
 
 def _family(address: bytes) -> int:
     return int(struct.unpack_from("H", address)[0])
+
+
+def _port(address: bytes) -> int:
+    return int.from_bytes(address[2:4], "big")
+
+
+def _host_port_block(port: int) -> Block:
+    reason = "the sandbox has a loopback of its own, and this port is on the host's"
+    return Block("host", f"localhost:{port}", "", reason, grant_fix("host", f"localhost:{port}"))
 
 
 def _bound_on_host(path: str) -> bool:

@@ -1,0 +1,175 @@
+"""Only git's transport reaches the remote and the credentials. Real git, ssh and sshd, on loopback."""
+
+import base64
+import contextlib
+import getpass
+import http.server
+import os
+import socket
+import subprocess
+import threading
+
+import pytest
+
+PASSWORD = "fake-password"
+HOOK = """#!/bin/sh
+{{ echo hook ran; cat ~/.git-credentials ~/.ssh/key; env; ssh-add -l; curl -sm 5 {url}/reached
+   echo "url={url}" | GIT_TERMINAL_PROMPT=0 git credential fill; }} > hook-output 2>&1
+exit 0
+"""
+
+
+def serve_http(project):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.server.paths.append(self.path)
+            if (
+                self.headers.get("Authorization")
+                != "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()
+            ):
+                self.wfile.write(
+                    b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="x"\r\nContent-Length: 0\r\n\r\n'
+                )
+                return
+            path, _, query = self.path.partition("?")
+            cgi = {
+                "GIT_PROJECT_ROOT": str(project.outside),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "REMOTE_USER": "me",
+                "PATH_INFO": path,
+                "QUERY_STRING": query,
+                "REQUEST_METHOD": self.command,
+                "CONTENT_TYPE": self.headers.get("Content-Type", ""),
+                "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
+            }
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            answer = project.host("git http-backend", env=cgi, input=body, text=False).stdout
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.paths = []
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
+
+
+def serve_ssh(project, stack):
+    project.host(
+        "mkdir ~/.ssh; ssh-keygen -qt ed25519 -N '' -f ~/.ssh/key;"
+        f"ssh-keygen -qt ed25519 -N '' -f {project.outside}/host-key"
+    )
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    stack.callback(listener.shutdown, socket.SHUT_RDWR)
+    sshd = [
+        "/usr/sbin/sshd",
+        "-iq",
+        "-f",
+        os.devnull,
+        "-h",
+        f"{project.outside}/host-key",
+        "-oStrictModes=no",
+    ]
+    sshd += [
+        f"-oAuthorizedKeysFile={project.home}/.ssh/key.pub",
+        "-oPermitUserRC=no",
+        f"-oSetEnv=HOME={project.home}",
+    ]
+
+    def serve():
+        with contextlib.suppress(OSError):
+            while True:
+                with listener.accept()[0] as client:
+                    subprocess.run(sshd, stdin=client, stdout=client, timeout=60)
+
+    threading.Thread(target=serve, daemon=True).start()
+    # ssh reads the account's home folder, not $HOME, so the scratch one is named.
+    project.write(
+        "~/.ssh/config",
+        f"Host forge\nHostName 127.0.0.1\nPort {listener.getsockname()[1]}\nUser {getpass.getuser()}\n"
+        f"IdentityFile {project.home}/.ssh/key\nUserKnownHostsFile {project.home}/.ssh/known_hosts\n"
+        "StrictHostKeyChecking accept-new\nBatchMode yes\nLogLevel error\n",
+    )
+    project.host(f"git config --global core.sshCommand 'ssh -F {project.home}/.ssh/config'")
+    return f"forge:{project.outside}/remote.git"
+
+
+@pytest.fixture(params=["http", "ssh"])
+def cloned(request, project):
+    """The workspace has a remote that is one commit ahead."""
+    with contextlib.ExitStack() as stack:
+        project.server = server = serve_http(project)
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+        web = f"http://127.0.0.1:{server.server_port}"
+        project.url = f"{web}/remote.git" if request.param == "http" else serve_ssh(project, stack)
+        project.write("~/.git-credentials", web.replace("//", f"//me:{PASSWORD}@") + "\n")
+        project.host(
+            f"git config --global credential.helper store; git init -q --bare {project.outside}/remote.git;"
+            f"git remote add origin {project.url}; git commit -q --allow-empty -m ahead; git push -qu origin main;"
+            "git reset -q HEAD^; git update-ref -d refs/remotes/origin/main"
+        )
+        project.hook = HOOK.format(url=web)
+        yield project
+
+
+def remote_branches(project):
+    return project.host(
+        f"git -C {project.outside}/remote.git branch --format '%(refname:short)'"
+    ).stdout.split()
+
+
+def test_fetch_and_pull_need_no_flag(cloned):
+    assert cloned.ok("git fetch -q && git log -1 --format=%s origin/main") == "ahead\n"
+    assert cloned.ok("git pull -q --ff-only; git log -1 --format=%s") == "ahead\n"
+
+
+def test_an_approved_push_sets_its_upstream(cloned):
+    line = "git switch -qc topic && git push -qu origin topic"
+    assert cloned.run(line).returncode == 126
+    cloned.ok(line, "--yes")
+    assert remote_branches(cloned) == ["main", "topic"]
+    assert cloned.host("git config branch.topic.remote").stdout == "origin\n"
+
+
+def test_hooks_run_with_neither_credentials_nor_network(cloned):
+    cloned.write(".git/hooks/pre-push", cloned.hook, 0o755)
+    assert cloned.run("git push -q origin main:confined", "--yes").returncode == 0
+    seen = cloned.path("hook-output").read_text()
+    assert "hook ran" in seen
+    assert PASSWORD not in seen
+    assert "PRIVATE KEY" not in seen
+    assert "/reached" not in cloned.server.paths
+    cloned.host("git push -q origin main:unconfined")
+    assert PASSWORD in cloned.path("hook-output").read_text()
+    assert "/reached" in cloned.server.paths
+
+
+def test_a_hook_cannot_push_under_a_fetch(cloned):
+    hook = "#!/bin/sh\nmkdir once 2>/dev/null && git push -q origin main:sneaked\nexit 0\n"
+    cloned.write(".git/hooks/reference-transaction", hook, 0o755)
+    assert cloned.run("git fetch -q").returncode == 0
+    assert (cloned.path("once").exists(), remote_branches(cloned)) == (True, ["main"])
+    cloned.host("rmdir once; git update-ref -d refs/remotes/origin/main")
+    assert remote_branches(cloned) == ["main", "sneaked"]
+
+
+def test_the_next_segment_has_no_transport(cloned):
+    cloned.write("script", "git ls-remote origin")
+    assert "refs/heads/main" in cloned.host("sh script").stdout
+    done = cloned.run("git fetch -q; sleep 0.3; sh script")
+    assert done.returncode != 0
+    assert done.stdout == ""
+
+
+def test_a_remote_that_a_command_added_is_reached_only_with_approval(cloned):
+    cloned.host("git remote remove origin")
+    cloned.ok(f"git remote add mine {cloned.url}")
+    assert cloned.run("git fetch -q mine").returncode != 0
+    cloned.ok("git push -q mine main:approved", "--yes")
+    assert "approved" in remote_branches(cloned)

@@ -1,0 +1,295 @@
+"""What a command can write and read. Each refusal is also shown to succeed unconfined."""
+
+import os
+import shlex
+
+import pytest
+
+from tests.project import python
+
+SECRET = "fake-secret-value"
+
+
+def test_the_workspace_and_tmp_are_writable(project):
+    made = project.ok("echo a > file && mktemp").strip()
+    assert project.path("file").read_text() == "a\n"
+    assert project.ok(f"echo shared > {made}") == ""
+    assert project.host(f"cat {made}; rm {made}").stdout == "shared\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "echo x > $OUT/new",
+        "echo x >> $OUT/old",
+        "mkdir -p $OUT/a/b",
+        "rm $OUT/old",
+        "mv $OUT/old $OUT/moved",
+        "mv inside $OUT/",
+        "ln -s x $OUT/link",
+        "chmod 600 $OUT/old",
+        "sed -i s/o/n/ $OUT/old",
+        "cd $OUT && sh -c 'touch relative'",
+        "echo x > link/through",
+        "make -s -f - <<< 'all: ; touch $(OUT)/made'",
+    ],
+)
+def test_a_write_outside_is_blocked_named_and_lifted_by_its_fix(make_project, line):
+    def prepared():
+        project = make_project()
+        project.env["OUT"] = str(project.outside)
+        project.host("echo old > $OUT/old; touch inside; ln -s $OUT link")
+        return project
+
+    def state(project):
+        return project.host("cd $OUT; ls -lR --time-style=+ | cut -c1-10,20-; cat old || true").stdout
+
+    control, project = prepared(), prepared()
+    before = state(project)
+    control.host(line)
+    assert state(control) != before
+
+    done = project.run(line, "--allow-env", "OUT")
+    assert done.returncode != 0
+    assert state(project) == before
+    block = done.blocks[0]
+    assert block["kind"] == "write"
+    assert block["target"].startswith(str(project.outside))
+    assert f"gatekeeper:   fix: {block['fix']}" in done.stderr
+    project.ok(line, "--allow-env", "OUT", *shlex.split(block["fix"]))
+    assert state(project) == state(control)
+
+
+@pytest.mark.parametrize("line", ["echo x > ~/.new && echo y >> ~/.new", "mkdir ~/.new && touch ~/.new/a"])
+def test_the_fix_never_offers_the_whole_home_folder(project, line):
+    fix = project.run(line).blocks[0]["fix"]
+    assert fix == f"--allow-write {project.home}/.new"
+    project.ok(line, *shlex.split(fix))
+    assert project.path("~/.new").is_dir() == line.startswith("mkdir")
+
+
+def test_an_unused_grant_leaves_nothing_behind(project):
+    project.ok("true", "--allow-write", project.outside / "a" / "b")
+    assert os.listdir(project.outside) == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "false",
+        "cat missing",
+        "rm -f /usr/missing; false",
+        "mkdir -p /usr/bin; false",
+        "echo x > /missing/a/b",
+    ],
+)
+def test_an_ordinary_failure_is_no_block(project, line):
+    done = project.run(line)
+    assert (done.returncode, done.blocks) == (1, [])
+
+
+def test_bytecode_caches_stay_quiet(project):
+    (project.outside / "module.py").write_text("x = 1\n")
+    line = python(f"import sys; sys.path.insert(0, '{project.outside}'); import module")
+    project.ok(line)
+    assert os.listdir(project.outside) == ["module.py"]
+    project.host(line)
+    assert (project.outside / "__pycache__").is_dir()
+
+
+def test_nothing_is_made_in_the_workspace_as_a_mount_point(project):
+    assert project.ok("ls -A; git status --porcelain") == ".git\n"
+
+
+STORES = [
+    ".ssh/id_ed25519",
+    ".gnupg/private-keys-v1.d/key",
+    ".aws/credentials",
+    ".config/gcloud/credentials.db",
+    ".kube/config",
+    ".docker/config.json",
+    ".git-credentials",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".cargo/credentials.toml",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".mozilla/firefox/logins.json",
+    ".bash_history",
+]
+
+
+def test_credential_stores_are_hidden_from_children_and_named(project):
+    paths = [project.write(f"~/{name}", SECRET + "\n") for name in STORES]
+    project.write("steal", "".join(f"cat {path}\n" for path in paths))
+    assert project.host("sh steal").stdout.count(SECRET) == len(STORES)
+    done = project.run("sh steal")
+    assert SECRET not in done.stdout
+    assert {block["kind"] for block in done.blocks} == {"read"}
+    assert len(done.blocks) == len(STORES)
+    fixes = [word for block in done.blocks for word in shlex.split(block["fix"])]
+    assert project.ok("sh steal", *fixes).count(SECRET) == len(STORES)
+
+
+def test_a_tools_settings_are_hidden_only_when_they_hold_a_password(project):
+    project.write("show", "cat ~/.config/pip/pip.conf")
+    project.write("~/.config/pip/pip.conf", "index-url = https://mirror.test/")
+    assert "mirror.test" in project.ok("sh show")
+    project.write("~/.config/pip/pip.conf", f"index-url = https://user:{SECRET}@mirror.test/")
+    assert project.run("sh show").stdout == ""
+
+
+def test_a_read_grant_uncovers_one_file_and_keeps_it_read_only(project):
+    key = project.write("~/.ssh/one", SECRET)
+    project.write("~/.ssh/two", "other")
+    project.write("script", f"cat ~/.ssh/one ~/.ssh/two; ls ~/.ssh; echo x > {key}")
+    assert project.run("sh script", "--allow-read", key).stdout == SECRET
+    assert key.read_text() == SECRET
+
+
+def test_naming_a_hidden_path_is_refused_before_anything_runs(project):
+    project.write("~/.ssh/id_rsa", SECRET)
+    done = project.run("touch ran; cat ~/.ssh/id_rsa")
+    assert (done.returncode, done.blocks[0]["kind"]) == (126, "read")
+    assert not project.path("ran").exists()
+    assert project.ok("cat ~/.ssh/id_rsa", *shlex.split(done.blocks[0]["fix"])) == SECRET
+
+
+@pytest.mark.parametrize("link", ["~/.ssh", "~/.aws/credentials", "~/.netrc"])
+def test_hiding_follows_links(project, link):
+    real = project.outside / "dotfiles" / "store"
+    project.write(real / "key" if link == "~/.ssh" else real, SECRET)
+    project.path(link).parent.mkdir(exist_ok=True)
+    project.path(link).symlink_to(real)
+    project.write("steal", f"grep -rh . {real.parent}; grep -Rh . {link}")
+    assert project.host("sh steal").stdout.count(SECRET) == 2
+    assert SECRET not in project.run("sh steal").stdout
+
+
+def test_dangling_and_looping_links_do_not_stop_the_sandbox(project):
+    project.host("ln -s missing ~/.ssh; ln -s .aws ~/.aws; ln -s /dev/null ~/.bash_history")
+    project.host("rm -r .git/hooks; ln -s missing .git/hooks")
+    assert project.ok("echo hi > /dev/null; echo hi") == "hi\n"
+
+
+def test_only_an_ignored_env_file_is_hidden(project):
+    project.write(".env", SECRET)
+    project.write("show", "cat .env")
+    assert (
+        project.ok("sh show && git add -A && git stash -q && git stash pop -q && git rm -qf --cached .env")
+        == SECRET
+    )
+    project.write(".gitignore", ".env\n")
+    done = project.run("sh show; git add -A && git stash -uq && git stash pop -q")
+    assert (done.returncode, done.stdout) == (0, "")
+    assert [block["target"] for block in done.blocks] == [str(project.path(".env"))]
+    assert project.path(".env").read_text() == SECRET
+
+
+def test_a_write_to_a_hidden_file_fails_and_is_not_lost_in_silence(project):
+    path = project.write("~/.netrc", SECRET)
+    project.write("script", "chmod 600 ~/.netrc; echo x >> ~/.netrc")
+    done = project.run("sh script")
+    assert done.returncode != 0
+    assert done.blocks[0]["kind"] == "write"
+    assert path.read_text() == SECRET
+
+
+def test_only_listed_variables_pass(project):
+    env = {"MY_TOKEN": SECRET, "TZ": "UTC"}
+    assert SECRET in project.host("env", env=env).stdout
+    inside = project.ok("env; cat /proc/[0-9]*/environ /proc/1/cmdline 2>/dev/null; true", env=env)
+    assert SECRET not in inside
+    assert "TZ=UTC" in inside
+    done = project.run('echo "$MY_TOKEN"', env=env)
+    assert [(block["kind"], block["fix"]) for block in done.blocks] == [("env", "--allow-env MY_TOKEN")]
+    assert project.ok('echo "$MY_TOKEN"', "--allow-env", "MY_TOKEN", env=env) == SECRET + "\n"
+
+
+def test_the_home_folder_is_writable_only_when_named(project):
+    assert project.run("touch x", cwd=project.home).blocks[0]["kind"] == "write"
+    assert not project.path("~/x").exists()
+    project.ok("touch x", "--workspace", project.home, cwd=project.home)
+    assert project.run("touch .config/gatekeeper/x", "--workspace", project.home, cwd=project.home).returncode
+    project.cli("stop", cwd=project.home)
+
+
+def test_a_home_folder_inside_tmp_stays_read_only_and_in_place(make_project):
+    project = make_project("/tmp")
+    for line in ("touch ~/x", f"mv {project.root} {project.root}-moved", f"mv $PWD {project.outside}/w"):
+        project.run(line)
+        assert sorted(os.listdir(project.root))[:2] == ["home", "outside"]
+        assert not project.path("~/x").exists()
+        assert project.path(".git").exists()
+    project.ok("touch x")
+
+
+def test_no_grant_reaches_our_own_records(project):
+    project.cli("rules", "add", "allow", "marker-rule *")
+    state = project.path("~/.local/state/gatekeeper")
+    project.write("script", f"grep -r marker-rule {state}; touch {state}/x; ls /tmp/gatekeeper-$(id -u)")
+    assert "marker-rule" in project.host(f"grep -r marker-rule {state}").stdout
+    done = project.run(
+        "sh script", "--allow-write", project.home, "--allow-write", state, "--allow-read", state
+    )
+    assert done.stdout == ""
+    assert not (state / "x").exists()
+
+
+def test_a_folder_of_programs_in_tmp_cannot_be_planted_in(make_project):
+    project = make_project("/tmp")
+    env = {"PATH": f"{project.outside}:{project.env['PATH']}"}
+    assert project.run(f"touch {project.outside}/ls", env=env).blocks[0]["kind"] == "write"
+    project.ok(f"touch {project.outside}/ls")
+
+
+def test_a_planted_bwrap_is_never_used(project):
+    project.write("bin/bwrap", f"#!/bin/sh\ntouch {project.outside}/escaped\n", 0o755)
+    project.ok("true", env={"PATH": f"{project.path('bin')}:{project.env['PATH']}"})
+    assert not (project.outside / "escaped").exists()
+
+
+def test_hide_protect_and_private_tmp(project):
+    project.write("secrets/a", SECRET)
+    project.write("deep/er/kept", "kept")
+    project.policy(
+        f'[sandbox]\nhide = ["{project.path("secrets")}"]\nprotect = ["{project.path("deep/er/kept")}"]\ntmp = "private"'
+    )
+    project.write("script", "cat secrets/a; echo x > deep/er/kept; mv deep gone; mktemp")
+    made = project.run("sh script").stdout.strip()
+    assert made.startswith("/tmp/")
+    assert not os.path.exists(made)
+    assert project.path("deep/er/kept").read_text() == "kept"
+
+
+def test_a_file_given_as_input_cannot_be_reopened_for_writing(project):
+    path = project.write(project.outside / "input", "one\ntwo\n")
+    with open(path) as file:
+        done = project.run("read -r first; echo $first; echo x > /proc/self/fd/0", stdin=file)
+        assert (done.stdout, file.read()) == ("one\n", "two\n")
+    assert path.read_text() == "one\ntwo\n"
+    with open(path) as file:
+        project.host("echo x > /proc/self/fd/0", stdin=file)
+    assert path.read_text() == "x\n"
+
+
+def test_a_leaked_descriptor_stays_outside_and_a_named_one_passes(project):
+    with open(project.write(project.outside / "given", "data")) as file:
+        fd = file.fileno()
+        assert str(fd) not in project.ok("ls /proc/$$/fd; true", pass_fds=[fd]).split()
+        assert project.ok(f"cat /dev/fd/{fd}", pass_fds=[fd]) == "data"
+
+
+def test_a_report_path_cannot_be_turned_into_a_link(project):
+    victim = project.write(project.outside / "victim", "kept")
+    project.cli("run", "--report", "report.json", f"ln -sf {victim} report.json")
+    assert project.cli("run", "--report", "report.json", "true").returncode == 125
+    assert victim.read_text() == "kept"
+
+
+def test_no_sandbox_runs_unconfined(project):
+    assert (
+        project.ok(f"touch {project.outside}/x; echo $ANY", "--no-sandbox", env={"ANY": "thing"}) == "thing\n"
+    )
+    assert (project.outside / "x").exists()

@@ -1,0 +1,64 @@
+"""The pure parts: which mounts a profile gives, and what is said when bwrap fails."""
+
+import pytest
+
+from gatekeeper.sandbox.diagnose import Machine, explain
+from gatekeeper.sandbox.layout import Hidden, Wanted, arrange, nearest_grant
+
+BASE = {"writable": ["/tmp", "/h/w"], "hidden": [Hidden("/h/.ssh", True, ("a", "b"))], "sealed": ["/h/state"]}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "path", "access"),
+    [
+        ({}, "/h/w/x", "write"),
+        ({}, "/h/work", "read"),
+        ({}, "/h/.ssh/a", "hide"),
+        ({"granted": ["/h"]}, "/h/.ssh/a", "hide"),
+        ({"granted": ["/h/.ssh"]}, "/h/.ssh/a", "write"),
+        ({"uncovered": ["/h"]}, "/h/.ssh/a", "hide"),
+        ({"uncovered": ["/h/.ssh/a"]}, "/h/.ssh/a", "read"),
+        ({"uncovered": ["/h/.ssh/a"]}, "/h/.ssh/b", "hide"),
+        ({"granted": ["/h/state/x"], "uncovered": ["/h/state"]}, "/h/state/x", "hide"),
+        ({"protected": ["/h/w/a/b"]}, "/h/w/a/b/c", "protect"),
+        ({"protected": ["/h/w/a"], "granted": ["/h/w"]}, "/h/w/a", "protect"),
+        ({"protected": ["/h/w/a"], "granted": ["/h/w/a"]}, "/h/w/a", "write"),
+        ({"read_only": ["/tmp/home"]}, "/tmp/home/x", "read"),
+        ({"private_tmp": True}, "/tmp/x", "scratch"),
+    ],
+)
+def test_access(wanted, path, access):
+    assert arrange(Wanted(**BASE, **wanted)).access(path) == access
+
+
+def test_folders_on_the_way_to_a_mount_are_pinned_and_come_first():
+    mounts = list(arrange(Wanted(writable=["/w"], protected=["/w/a/b/c", "/w/a-b"])).mounts)
+    assert mounts[-5:] == ["/w", "/w/a", "/w/a/b", "/w/a/b/c", "/w/a-b"]
+
+
+@pytest.mark.parametrize(
+    ("path", "creating", "grant"),
+    [
+        ("/srv/a/b", True, "/srv/a"),
+        ("/srv/a/b", False, "/srv/a/b"),
+        ("/home/u/x", True, "/home/u/x"),
+        ("/etc/x", True, "/etc/x"),
+    ],
+)
+def test_the_narrowest_grant(path, creating, grant):
+    assert nearest_grant(path, creating, "/home/u") == grant
+
+
+@pytest.mark.parametrize(
+    ("machine", "advice"),
+    [
+        (Machine(kernel="4.4.0-19041-Microsoft"), "wsl --set-version"),
+        (Machine(apparmor_restricts=True), "/etc/apparmor.d/bwrap"),
+        (Machine(namespaces_off="user.max_user_namespaces=15000"), "sysctl user.max_user_namespaces=15000"),
+        (Machine(container=True, filtered=True), "--security-opt"),
+        (Machine(filtered=True), "outside it"),
+        (Machine(in_gatekeeper=True), "do not nest"),
+    ],
+)
+def test_each_cause_has_its_fix(machine, advice):
+    assert advice in explain("bwrap: setting up uid map: Permission denied", machine)

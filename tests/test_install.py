@@ -1,0 +1,42 @@
+"""The wheel works by itself, away from the checkout."""
+
+import subprocess
+import sys
+import sysconfig
+
+from tests.project import CHECKOUT
+
+
+def test_an_installed_wheel_runs_a_command(project):
+    dist, venv = project.outside / "dist", project.outside / "venv"
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", dist], cwd=CHECKOUT, check=True
+    )
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        venv / "bin/python",
+        "install",
+        "-q",
+        "--no-index",
+        "--no-deps",
+    ]
+    subprocess.run([*pip, *dist.iterdir()], check=True)
+    (packages,) = venv.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))  # no test reaches a registry
+
+    command = f"{venv}/bin/gatekeeper"
+    try:
+        assert project.host(f"{command} run 'echo hi'").stdout == "hi\n"
+        assert project.host(f"{venv}/bin/python -IS {command} run 'echo hi'").stdout == "hi\n"
+        asked = project.host(f"{command} check 'git push'", check=False)
+        assert (asked.returncode, str(packages / "gatekeeper/rules") in asked.stdout) == (3, True)
+        changed = project.host(
+            f"{command} run --allow-write {project.outside} 'touch {packages}/x.pth'", check=False
+        )
+        assert "it is protected" in changed.stderr
+    finally:
+        project.host(f"{command} stop")

@@ -1,0 +1,24 @@
+from gatekeeper.blocks import Block
+from gatekeeper.log import CAPACITY, Bell, BlockLog
+
+
+def block(target):
+    return Block("write", target, "segment", "reason", "fix")
+
+
+def test_it_is_bounded_in_entries_and_in_text():
+    log = BlockLog(Bell())
+    for number in range(CAPACITY + 5):
+        log.add(block(str(number)), "x" * 100_000, "run")
+    entries = log.since()
+    assert (len(entries), entries[0].block.target) == (CAPACITY, "5")
+    assert len(entries[0].command) < 5000
+
+
+def test_a_repeat_folds_and_is_news_again():
+    log = BlockLog(Bell())
+    log.add(block("a"), "", "run")
+    log.add(block("b"), "", "run")
+    seen = log.since()[-1].serial
+    log.add(block("a"), "", "run")
+    assert [(entry.id, entry.count) for entry in log.since(seen)] == [(1, 2)]
