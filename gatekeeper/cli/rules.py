@@ -1,0 +1,142 @@
+"""List, change, test, replay and import rules. Nothing here runs a command."""
+
+import argparse
+from typing import Any
+
+from gatekeeper.agents import importing
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+from gatekeeper.policy import LAYERS
+from gatekeeper.policy.keys import VERDICTS
+
+
+def _action(actions: Any, name: str, summary: str, details: str, *examples: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = actions.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.\n\n{details}",
+        epilog="examples:" + "".join(f"\n  gatekeeper rules {name} {each}".rstrip() for each in examples),
+    )
+    parser.set_defaults(rules_action=name)
+    if name != "schema":
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        options.add_policy_flags(parser)
+    return parser
+
+
+def _count(text: str) -> int:
+    if text.isascii() and text.isdigit() and int(text) <= 100:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to 100")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = """examples:
+  gatekeeper rules list git
+  gatekeeper rules add allow 'git push origin *'
+  gatekeeper rules test
+  gatekeeper rules replay --policy draft.toml ~/.claude/projects
+
+`gatekeeper rules ACTION --help` tells more."""
+    parser.set_defaults(rules_action=None, usage=parser.print_help)
+    actions = parser.add_subparsers(metavar="ACTION")
+
+    action = _action(
+        actions,
+        "list",
+        "list the effective rules, with their layers",
+        "Shadowed and dangerously broad rules are named at the end.",
+        "",
+        "git",
+        "--layer saved --json",
+    )
+    action.add_argument("text", nargs="?", default="", metavar="TEXT", help="only rules that hold TEXT")
+    action.add_argument("--layer", choices=LAYERS, help="only this layer")
+
+    action = _action(
+        actions,
+        "show",
+        "show the effective settings, or some rules in full",
+        "Each value comes with its layer and file.",
+        "",
+        "'git push'",
+    )
+    action.add_argument("text", nargs="?", default="", metavar="TEXT", help="the rules that hold TEXT")
+
+    action = _action(
+        actions,
+        "add",
+        "save a rule or a grant for this project",
+        "The rule, override and --for flags of `run` are saved as they are, so a block's fix can be pasted.\n"
+        "Only the saved layer is written, never a file of yours.",
+        "allow 'git push origin *'",
+        "allow 'psql *' --allow-host localhost:5432",
+        "--for 'curl *' --allow-host example.com",
+        "--allow-write ~/notes",
+    )
+    action.add_argument("verdict", nargs="?", type=str.lower, choices=VERDICTS)
+    action.add_argument("patterns", nargs="*", metavar="RULE", help="one argument, in quotes")
+    options.add_override_flags(action)
+
+    action = _action(
+        actions,
+        "remove",
+        "remove a saved rule or grant",
+        "A rule in a file of yours is pointed to by file and line. Exit status: 1 if nothing was removed.",
+        "'git push origin *'",
+        "--allow-write ~/notes",
+    )
+    action.add_argument("patterns", nargs="*", metavar="RULE", help="as it was saved")
+    options.add_override_flags(action)
+
+    action = _action(
+        actions,
+        "test",
+        "check the rules' examples, and name shadowed and broad rules",
+        "Exit status: 0 passed, 1 failed, 2 bad usage or a policy that does not load.",
+        "--strict --policy draft.toml",
+        "--expect deny 'terraform destroy' 'terraform -chdir=a destroy'",
+    )
+    action.add_argument("lines", nargs="*", metavar="LINE", help="also decide each LINE")
+    action.add_argument("--expect", choices=VERDICTS, help="fail unless each LINE gets this verdict")
+    action.add_argument("--strict", action="store_true", help="fail on a warning too")
+
+    action = _action(
+        actions,
+        "replay",
+        "count what a policy would do to past commands",
+        "Reads transcripts of Claude Code, Codex, Copilot CLI and Gemini CLI, histories of bash, zsh and fish,\n"
+        'and {"command": ...} lines. The policy flags make the draft, which is compared with today\'s policy.',
+        "~/.bash_history",
+        "--unmatched ask ~/.codex/sessions",
+        "--policy draft.toml ~/.claude/projects",
+    )
+    action.add_argument("files", nargs="+", metavar="FILE", help="a file, a folder of sessions, or `-`")
+    action.add_argument("--top", type=_count, default=8, metavar="N", help="propose at most N rules (8)")
+
+    _action(
+        actions, "schema", "print the JSON Schema of a policy file", "For editors.", "> policy.schema.json"
+    )
+
+    action = actions.add_parser("import", help="convert an agent's own rules", description=importing.__doc__)
+    action.set_defaults(rules_action="import")
+    importing.add_arguments(action)
+
+
+def main(args: argparse.Namespace, caller: Caller) -> int:
+    match args.rules_action:
+        case "import":
+            return importing.main(args, caller)
+        case "list" | "show" | "test" | "schema":
+            from gatekeeper.cli import rules_read
+
+            return rules_read.ACTIONS[args.rules_action](args, caller)
+        case "add" | "remove":
+            from gatekeeper.cli import rules_write
+
+            return (rules_write.add if args.rules_action == "add" else rules_write.remove)(args, caller)
+        case "replay":
+            from gatekeeper.cli import rules_replay
+
+            return rules_replay.replay(args, caller)
+    return int(args.usage())

@@ -1,0 +1,57 @@
+"""Show what this project's .gatekeeper.toml loosens, and trust it.
+
+Until then the file can only tighten. Trust is in the file's bytes, so any edit ends it."""
+
+import argparse
+import os
+
+from gatekeeper import policy
+from gatekeeper.caller import Caller
+from gatekeeper.cli import options
+from gatekeeper.errors import PolicyError
+from gatekeeper.policy.source import read_file
+from gatekeeper.policy.stores import trusts
+from gatekeeper.text import visible
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--revoke", action="store_true", help="take the trust back")
+    choice.add_argument("--dry-run", action="store_true", help="show what it loosens, and record nothing")
+    choice.add_argument("--yes", action="store_true", help="do not ask; with no terminal, it never does")
+    options.add_workspace(parser)
+    parser.epilog = "examples:\n  gatekeeper trust --dry-run\n  gatekeeper trust\n  gatekeeper trust --revoke"
+
+
+def main(args: argparse.Namespace, caller: Caller) -> int:
+    from gatekeeper.tools.trusting import loosenings
+
+    places = options.places_of(args, caller)
+    name = visible(places.project_policy)
+    if args.revoke:
+        policy.untrust(places)
+        caller.out(f"{name} is not trusted: it can only tighten.")
+        return 0
+    # Read once: what is recorded must be what was shown, whatever happens to the file meanwhile.
+    data = read_file(places.project_policy)
+    if data is None:
+        raise PolicyError(f"{name}: there is no such file. Make one with `gatekeeper init`.")
+    rows = loosenings(data, places, policy.load(places, policy.Flags()).unmatched)
+    caller.out("\n  ".join([f"{name} loosens:", *rows]) if rows else f"{name} loosens nothing.")
+    if trusts(places, data):
+        caller.out("It is already trusted.")
+        return 0
+    if args.dry_run:
+        caller.out("It is not trusted.")
+        return 0
+    if rows and caller.at_terminal and not args.yes and not _agrees(caller):
+        caller.out("Not trusted.")
+        return 1
+    policy.trust(places, data)
+    caller.out("Trusted, until the file changes. Undo with `gatekeeper trust --revoke`.")
+    return 0
+
+
+def _agrees(caller: Caller) -> bool:
+    os.write(caller.fds[2], b"Trust it? [y/N] ")
+    return os.read(caller.fds[0], 1024).strip().lower() in (b"y", b"yes")

@@ -1,0 +1,1 @@
+"""The logic behind `rules`, `trust` and `init`. Nothing here runs a command."""

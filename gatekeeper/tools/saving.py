@@ -1,0 +1,53 @@
+"""Turn the flags of one command into saved rules and grants."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gatekeeper.places import Places
+from gatekeeper.policy import Flags, Override, Verdict
+from gatekeeper.policy.rules import compile_pattern
+from gatekeeper.policy.stores import _is_for, _listed, _saved
+
+
+class Saving(NamedTuple):
+    pattern: str | None  # None: the sandbox of every command
+    decision: Verdict | None
+    sandbox: dict[str, Any]
+
+
+def _sandbox(override: Override) -> dict[str, Any]:
+    keys = ("hosts", "write", "read", "env", "sockets", "publish", "timeout")
+    sandbox = {key: getattr(override, key) for key in keys if getattr(override, key)}
+    if override.hosts:
+        from gatekeeper.network.hosts import normalise_pattern
+
+        sandbox["hosts"] = tuple(map(normalise_pattern, override.hosts))  # a URL may hold a password
+    return sandbox | ({"enabled": False} if override.no_sandbox else {})
+
+
+def savings(flags: Flags) -> Iterator[Saving]:
+    """Grants before any `--for` go to the rules named with them, and only without those to every command."""
+    shared = next((_sandbox(override) for override in flags.overrides if override.rule is None), {})
+    given: dict[Verdict, tuple[str, ...]] = {"allow": flags.allow, "ask": flags.ask, "deny": flags.deny}
+    for verdict, patterns in given.items():
+        yield from (Saving(pattern, verdict, {} if verdict == "deny" else shared) for pattern in patterns)
+    if shared and not any(given.values()):
+        yield Saving(None, None, shared)
+    yield from (Saving(o.rule, None, _sandbox(o)) for o in flags.overrides if o.rule is not None)
+
+
+def remove_grant(places: Places, pattern: str | None, sandbox: Mapping[str, Any]) -> bool:
+    """Take these values out of a saved rule's sandbox, or the base's, and tell whether any was there."""
+    wanted = None if pattern is None else compile_pattern(pattern, "removing")
+    found = False
+    with _saved(places) as tables:
+        for holder in [tables] if wanted is None else [e for e in tables["rule"] if _is_for(e, wanted)]:
+            held = holder.get("sandbox", {})
+            for key in sandbox.keys() & held.keys():
+                before = _listed(held.pop(key))
+                left = [item for item in before if item not in _listed(sandbox[key])]
+                found |= left != before
+                if left:
+                    held[key] = left if isinstance(sandbox[key], tuple) else left[0]
+        tables["rule"] = [entry for entry in tables["rule"] if "decision" in entry or entry.get("sandbox")]
+    return found
