@@ -27,7 +27,7 @@ class Recorder:
         self._mounted = set(layout.read_only)
         self._remembered = 0
         self._has_all_refs = False
-        self.checkouts: dict[str, int] = {}  # path to the git process that last wrote it
+        self.checkouts: dict[str, tuple[int, int]] = {}  # path to the git that last wrote it, and when
         self.ledger = ledger = Ledger(layout, watched, time.time_ns())
         self.journal = Journal(places, ledger)
         names = {*_GIT_NAMES, *layout.swept_names(), *map(os.path.basename, layout.guarded)}
@@ -49,9 +49,9 @@ class Recorder:
     def sweep(self) -> list[Block]:
         recent = time.time_ns() - _CHECKOUT_GRACE
         self.checkouts = {
-            path: pid
-            for path, pid in self.checkouts.items()
-            if self.ledger.checked_out.get(path, 0) > recent and checkout.git_command(pid, ())
+            path: (pid, written)
+            for path, (pid, written) in self.checkouts.items()
+            if written > recent and checkout.git_command(pid, ())
         }
         blocks = Sweep(self._places, self.ledger, self.checkouts).run()
         self._remembered = 0
@@ -173,5 +173,5 @@ class Recorder:
             return False
         self.journal.note("touched", path.lower(), time.time_ns())
         self.journal.note("checked_out", path, time.time_ns())
-        self.checkouts[path] = pid
+        self.checkouts[path] = pid, time.time_ns()
         return True

@@ -71,6 +71,8 @@ class Judge:
                 return HARMLESS
             if os.path.basename(path).lower() == ".git":
                 return HARMLESS if self._is_honest_gitfile(path, new) else Verdict(f"it is {POINTER}", old)
+            if (setting is None and not new.is_link) or self._is_copy(path, new):
+                return HARMLESS
         elif new is not None and new.is_file and path.endswith(".sample") and layout.in_git_folder(path):
             return HARMLESS
         if self._is_committed(path, new, guard):
@@ -120,6 +122,18 @@ class Judge:
             return True
         swept = self._ledger.watched or within(target, self._places.workspace)
         return swept and repository.is_git_folder(target) and self._is_new(target)
+
+    def _is_copy(self, path: str, new: Entry) -> bool:
+        """Whether it is one of the workspace's own committed settings or hooks, in a copy of the project."""
+        worktree = self._layout.worktree
+        if worktree is None or not new.is_file:
+            return False
+        names = (path.removeprefix(folder + "/") for folder in folders_above(path))
+        name = next((name for name in names if self._layout.guard_over(f"{worktree}/{name}")), None)
+        try:
+            return name is not None and self._history(worktree).has(name, new)
+        except OSError:
+            return False
 
     def _is_committed(self, path: str, new: Entry | None, guard: str | None, depth: int = 0) -> bool:
         """Whether a commit explains the change: in the workspace's repository, one older than the line."""

@@ -157,6 +157,12 @@ def test_the_printed_grant_works(project, line):
     assert os.path.isfile(block["target"])
 
 
+def test_a_grant_for_one_segment_leaves_its_neighbour_out(project):
+    line = "git config core.editor vi; echo '[alias] x = !x' >> .git/config"
+    assert kinds(project.run(line, "--for", "git config *", "--allow-write", ".git/config")) == {"write"}
+    assert project.host("git config core.editor; git config alias.x", check=False).stdout == "vi\n"
+
+
 def test_a_pending_exec_is_reported_once(project):
     project.host(f"{COMMIT}; {COMMIT}")
     [block] = project.run("git rebase -x 'false mark' -x 'echo later' HEAD~2").blocks
@@ -286,6 +292,11 @@ def test_a_new_worktree_gets_the_tracked_hooks_and_settings(branches):
     assert branches.path("w/.githooks/lib/run").exists()
     branches.ok("git worktree move w v")
     branches.ok("git worktree remove v", "--yes")
+
+
+def test_a_copy_of_the_project_keeps_its_settings(branches):
+    branches.ok("mkdir copy && git archive other | tar x -C copy")
+    assert branches.path("copy/.gemini/settings.json").exists()
 
 
 def test_a_copy_of_git_in_the_workspace_checks_nothing_out(branches):
