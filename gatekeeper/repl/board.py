@@ -67,6 +67,11 @@ class Board:
             self.questions = [other for other in self.questions if other != asked]
         return waits and _send(asked.link, {"question": asked.number, "answer": answer})
 
+    def postpone(self, asked: Open) -> None:
+        """Let the other questions come first."""
+        with self._lock:
+            self.questions = sorted(self.questions, key=lambda other: other == asked)
+
     def grant_once(self, entry: Entry, flags: tuple[str, ...]) -> bool:
         """Have the next run of the entry's line, by the same caller, get `flags`."""
         message = {"origin": entry.origin, "line": entry.command, "flags": flags}

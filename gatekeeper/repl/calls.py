@@ -44,7 +44,7 @@ class Calls:
             return dispatch(argv, Caller(cwd, dict(os.environ), fds, out), self._host)
 
     def output(self, argv: Sequence[str], cwd: str = "/") -> tuple[int, bytes]:
-        """The status and the standard output of a call that has no terminal and whose errors do not matter."""
+        """The status and the output of a call that has no terminal, and whose errors do not matter."""
         with open(os.devnull, "r+b") as nothing, open(os.memfd_create("output"), "rb") as out:
             try:
                 status = self.call(argv, {0: nothing.fileno(), 1: out.fileno(), 2: nothing.fileno()}, cwd)

@@ -90,13 +90,13 @@ class Screen:
     def choose(self, choices: Mapping[str, str], withdrawn: Callable[[], bool] = lambda: False) -> str:
         """One of the keys of `choices`: "n" for Enter, Escape and Ctrl-C too, and "" if withdrawn.
 
-        Keys that were meant for something else answer nothing: the choices appear once the keyboard is
-        quiet, and after a key that is no choice it must be quiet again.
+        A choice with no text has been listed already. Keys that were meant for something else answer
+        nothing: the choices appear once the keyboard is quiet, and after a stray key it must be quiet again.
         """
         with raw(self._keyboard):
             self._until_quiet()
             used = 0
-            for key, meaning in choices.items():
+            for key, meaning in ((key, meaning) for key, meaning in choices.items() if meaning):
                 width = len(meaning) + 6
                 if used and used + width >= self.columns:
                     self._write("\r\n")

@@ -54,6 +54,10 @@ class Session:
     def status(self, status: int) -> None:
         self.carry = dataclasses.replace(self.carry, status=status)
 
+    def move_to(self, folder: str) -> None:
+        # The policy resolves `..` in the real folder, so the shell must start from there too.
+        self.carry = dataclasses.replace(self.carry, cwd=os.path.realpath(folder))
+
     def read(self, text: str) -> Typed:
         return typed.read(text, self.aliases)
 
@@ -100,7 +104,14 @@ class Session:
                 file.write(os.fsencode(line.bash))
             Handover(self.carry, self.allowed, approved).write(f"{folder}/session")
             argv = ["run", *self.policy_flags(), *line.flags]
-            argv += ["--session", f"{folder}/session", "--report", f"{folder}/report", "--file", f"{folder}/line"]
+            argv += [
+                "--session",
+                f"{folder}/session",
+                "--report",
+                f"{folder}/report",
+                "--file",
+                f"{folder}/line",
+            ]
             self.status = FAILED
             try:
                 status = self.calls.call(argv, dict(self.caller.fds), self.carry.cwd, signals)
@@ -112,8 +123,8 @@ class Session:
                 for ending in {signal.SIGHUP, signal.SIGTERM} & set(signals):
                     raise SystemExit(128 + ending)
             back, blocks = Handover.read(f"{folder}/session"), _blocks_in(f"{folder}/report")
-        # The policy resolves `..` in the real folder, so the shell must start from there too.
-        self.carry = dataclasses.replace(back.carry, status=status, cwd=os.path.realpath(back.carry.cwd))
+        self.carry = dataclasses.replace(back.carry, status=status)
+        self.move_to(back.carry.cwd)
         return Ran(status, blocks, back.job, back.unread, tuple(signals))
 
 

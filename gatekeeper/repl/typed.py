@@ -75,7 +75,8 @@ def read(text: str, aliases: Mapping[str, str]) -> Typed:
 def _flags(text: str) -> tuple[tuple[str, ...], int]:
     if not text.lstrip().startswith("--"):
         return (), 0
-    words, at = [], 0
+    words: list[str] = []
+    at = 0
     while found := _WORD.match(text, at):
         at = found.end()
         if found[1] == "--":

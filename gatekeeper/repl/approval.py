@@ -1,0 +1,171 @@
+"""Put an ask to the person: one of their own lines, or a question from another caller."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from gatekeeper import policy
+from gatekeeper.engine import Request
+from gatekeeper.errors import GatekeeperError, PolicyError
+from gatekeeper.policy import Decision, make_rule, suggest_rule
+from gatekeeper.policy.rules import compile_pattern
+from gatekeeper.questions import Answer
+from gatekeeper.repl import wording
+from gatekeeper.repl.board import Board, Open
+from gatekeeper.repl.screen import Screen, whole
+from gatekeeper.repl.session import Session
+from gatekeeper.repl.stakes import at_stake
+from gatekeeper.running.recall import with_past
+from gatekeeper.text import shorten
+
+_MOST_RULES = 6
+_MOST_ALLOWED = 6  # segments that need no approval, listed for context
+
+
+def edit_rule(screen: Screen, label: str, default: str, may_be_empty: bool = False) -> str | None:
+    """The pattern as the person leaves it, or None if they think better of it."""
+    from prompt_toolkit import PromptSession
+
+    from gatekeeper.repl.colouring import Disarm
+
+    editor: PromptSession[str] = PromptSession(input_processors=[Disarm()])
+    while True:
+        try:
+            default = editor.prompt(f"  {label}: ", default=default).strip()
+            if not default:
+                return "" if may_be_empty else None
+            return compile_pattern(default, "not saved").text
+        except (KeyboardInterrupt, EOFError):
+            return None
+        except PolicyError as error:
+            screen.line(("failure", f"  {error}"))
+
+
+class Approvals:
+    def __init__(self, session: Session, screen: Screen, board: Board) -> None:
+        self._session, self._screen, self._board = session, screen, board
+
+    def of_line(self, request: Request, decision: Decision) -> bool:
+        """Whether the person approves the asks of `decision`."""
+        self._show(request, decision)
+        lasting = self.rules_for(request, "session")
+        saved = self.rules_for(request, "saved") if request.flags.defaults else []
+        if lasting:
+            self._screen.line(("faint", "  to remember it: "), "allow ", ", ".join(f"`{r}`" for r in lasting))
+        choices = {"o": "once", "s": "until I quit", "a": "always in this project", "n": "no"}
+        offered = {"o": True, "s": lasting, "a": saved, "n": True}
+        key = self._screen.choose({key: text for key, text in choices.items() if offered[key]})
+        if key == "s":
+            self._session.allowed += lasting
+        return self.save(saved, request) if key == "a" else key in ("o", "s")
+
+    def rules_for(self, request: Request, layer: str) -> list[str]:
+        """The short allow rules that would lift the line's asks from `layer`."""
+        patterns: list[str] = []
+        while len(patterns) < _MOST_RULES:
+            rules = [make_rule(pattern, "allow", source="", layer=layer) for pattern in patterns]
+            trial = dataclasses.replace(request, rules=[*request.rules, *rules])
+            asks = (s for s in self._session.engine.check(trial).segments if s.decision == "ask")
+            suggested = (suggest_rule(segment, layer) for segment in asks)
+            if not (pattern := next((p for p in suggested if p and p not in patterns), None)):
+                break
+            patterns.append(pattern)
+        return patterns
+
+    def save(self, patterns: Sequence[str], request: Request | None = None) -> bool:
+        """Let the person edit each allow rule, and save all or none."""
+        self._screen.line(("faint", "  Edit it if you like. Enter saves, Ctrl-C cancels."))
+        edited = []
+        for pattern in patterns:
+            if (rule := edit_rule(self._screen, "always allow", pattern)) is None:
+                return False
+            edited.append(rule)
+        for rule in edited:
+            policy.save_rule(self._session.places, rule, "allow")
+        self._screen.line(("faint", "  Saved for this project. /rules lists it, /forget RULE removes it."))
+        if request and self._session.engine.check(request).decision == "ask":
+            self._screen.line(("warning", "  This line will still ask next time."))
+        return True
+
+    def _show(self, request: Request, decision: Decision) -> None:
+        screen, places = self._screen, self._session.places
+        asks = [segment for segment in decision.segments if segment.decision == "ask"]
+        allowed = [s for s in decision.segments if s.decision == "allow" and s.argv]
+        for segment in allowed[:_MOST_ALLOWED]:
+            grant = wording.grant(segment, decision)
+            text = shorten(segment.text, max(screen.columns - 10, 20))
+            screen.line(("allow", "  allow  "), text, ("faint", f"  gets {grant}" if grant else ""))
+        if len(allowed) > _MOST_ALLOWED:
+            screen.line(("faint", f"         and {len(allowed) - _MOST_ALLOWED} more that are allowed"))
+        stakes = self._stakes(request, decision)
+        for segment in asks:
+            first, *rest = whole(segment.text)
+            screen.line(("ask", "  ask    "), ("strong", first))
+            for row in rest:
+                screen.line(("faint", "       | "), ("strong", row))
+            screen.line(("faint", "         why: "), wording.ruling(segment, places))
+            if grant := wording.grant(segment, decision):
+                screen.line(("faint", "         gets: "), grant)
+            for name, value in _values(segment.text, request).items():
+                screen.line(("faint", "         where: "), f"{name} is {shorten(repr(value), 400)}")
+            if segment.text in stakes:
+                screen.line(("faint", "         at stake: "), ("warning", stakes[segment.text]))
+        if not decision.base.enabled:
+            screen.line(("warning", "  The whole line runs with no sandbox."))
+
+    def _stakes(self, request: Request, decision: Decision) -> dict[str, str]:
+        texts = {segment.text for segment in decision.segments if segment.decision == "ask"}
+        if request.carry and not request.flags.overrides:
+            scene = self._session.engine.scene(request)
+            decision = with_past(request.line, request.carry, scene.policy, scene.context)[0]
+        return at_stake([segment for segment in decision.segments if segment.text in texts], self._session)
+
+    def of_question(self, asked: Open) -> None:
+        screen, question = self._screen, asked.question
+        choices = {"o": "once", "s": "until I quit", "a": "always in this project", "n": "no", "l": "later"}
+        where = ("faint", f" in {wording.short_path(question.cwd, self._session.places)}")
+        rules: list[str] = []
+        if question.kind == "host":
+            screen.line(("warning", f"{question.origin} wants to reach {question.target}"), where)
+            screen.quote(question.segment)
+            screen.line(("faint", f"  {question.reason}"))
+        else:
+            screen.line(("warning", f"{question.origin} wants to run"), where)
+            screen.quote(question.target)
+            rules = self._explain(self._session.foreign(question.target, question.cwd), question.reason)
+            if not rules:
+                del choices["a"]
+        key = screen.choose(choices, lambda: asked not in self._board.questions)
+        if key == "l" or (key == "a" and rules and not self.save(rules)):
+            self._board.postpone(asked)
+            return
+        if key == "s":
+            self._board.standing.add(question)
+        # The asker saves a host. A line's rule has been saved above, as it was edited.
+        yes: Answer = "always" if key == "a" and question.kind == "host" else "once"
+        if not (key and self._board.answer(asked, "no" if key == "n" else yes)):
+            screen.line(("faint", f"  {question.origin} is no longer waiting for this answer."))
+
+    def _explain(self, request: Request, reason: str) -> list[str]:
+        """Returns the rules that "always" would save. The asker may have rules that we do not know."""
+        try:
+            decision = self._session.engine.check(request)
+        except GatekeeperError:
+            decision = None
+        if decision is None or decision.decision != "ask":
+            self._screen.line(("faint", "  why: "), reason)
+            return []
+        self._show(request, decision)
+        if not any(s.reason in reason for s in decision.segments if s.decision == "ask"):
+            self._screen.line(("faint", "  and: "), reason)
+        return self.rules_for(request, "saved")
+
+
+def _values(text: str, request: Request) -> dict[str, str]:
+    """The carried variables that `text` expands."""
+    if request.carry is None:
+        return {}
+    carried = request.carry.plain
+    if request.flags.overrides:
+        carried = request.carry.inert(request.line, request.caller.environ)
+    return {name: carried[name] for name in re.findall(r"\$\{?(\w+)", text) if name in carried}

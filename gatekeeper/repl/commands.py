@@ -1,0 +1,255 @@
+"""The REPL's own commands. Each returns its exit status."""
+
+import json
+import shlex
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from gatekeeper import policy
+from gatekeeper.cli.check import STATUS
+from gatekeeper.errors import UsageError
+from gatekeeper.log import Entry
+from gatekeeper.policy import Decision, Verdict
+from gatekeeper.policy.keys import SANDBOX
+from gatekeeper.policy.rules import compile_pattern
+from gatekeeper.repl import wording
+from gatekeeper.repl.board import entry_from
+from gatekeeper.repl.screen import whole
+from gatekeeper.running.carry import Carry
+from gatekeeper.text import shorten
+
+if TYPE_CHECKING:
+    from gatekeeper.repl.loop import Repl
+
+_KEYS = {
+    "Ctrl-O": "open the block panel: scroll, filter, grant a fix",
+    "Ctrl-G": "answer an agent's question",
+    "Tab, Right": "complete; take the suggestion",
+    "Ctrl-R": "search the history",
+    "Alt-Enter": "begin another line",
+    "Ctrl-C, Ctrl-D": "stop the command; leave",
+}
+_FLAGS = """\
+Flags widen one line's sandbox: --allow-host example.com -- curl example.com
+  --allow-host --allow-write --allow-read --allow-env --allow-socket --publish
+  --timeout --no-sandbox --yes; after --for RULE, only for what matches it
+As you type: allowed is green, ask is underlined, denied is struck out."""
+_MOST_BLOCKS = 20
+
+
+class Command(NamedTuple):
+    argument: str
+    summary: str
+    run: "Callable[[Repl, str], int]"
+
+
+def _help(repl: "Repl", _: str) -> int:
+    rows = {f"/{name} {command.argument}": command.summary for name, command in COMMANDS.items()} | _KEYS
+    for name, summary in rows.items():
+        repl.screen.line(("key", f"{name:<17}"), summary)
+    for row in _FLAGS.split("\n"):
+        repl.screen.line(row)
+    return 0
+
+
+def _logged(repl: "Repl") -> list[Entry]:
+    if repl.screen.interactive:
+        return repl.board.entries
+    _, rows = repl.session.calls.output(["log", "--json"])
+    return [entry_from(json.loads(row)) for row in rows.splitlines()]
+
+
+def _show_entry(repl: "Repl", entry: Entry) -> None:
+    screen, block = repl.screen, entry.block
+    when = time.strftime("%H:%M:%S", time.localtime(entry.time))
+    count = f" x{entry.count}" if entry.count > 1 else ""
+    target = shorten(block.target, 300)
+    screen.line(("faint", when), ("key", f" {entry.origin} "), ("failure", block.kind), f" {target}{count}")
+    for name, text in (("in", shorten(block.segment, 300)), ("why", block.reason), ("fix", block.fix)):
+        screen.line(("faint", f"  {name + ':':<5}"), text)
+
+
+def _blocks(repl: "Repl", words: str) -> int:
+    entries = [entry for entry in _logged(repl) if wording.matches(entry, words)]
+    if len(entries) > _MOST_BLOCKS:
+        repl.screen.line(("faint", f"{len(entries) - _MOST_BLOCKS} older ones: Ctrl-O, or `gatekeeper log`"))
+    for entry in entries[-_MOST_BLOCKS:]:
+        _show_entry(repl, entry)
+    if not entries:
+        repl.screen.line("no blocks" + f" match {words}" * bool(words))
+    return 0
+
+
+def _show_decision(repl: "Repl", decision: Decision) -> None:
+    screen = repl.screen
+    for segment in decision.segments:
+        screen.line((segment.decision, f"{segment.decision:<7}"), ("strong", shorten(segment.text, 300)))
+        screen.line(("faint", "       why: "), wording.ruling(segment, repl.session.places))
+        if grant := wording.grant(segment, decision):
+            screen.line(("faint", "       gets: "), grant)
+        if segment.block and segment.decision == "deny":
+            screen.line(("faint", "       fix: "), segment.block.fix)
+    for note in decision.notes:
+        screen.line(("warning", "note: "), note)
+
+
+def _why(repl: "Repl", _: str) -> int:
+    """The last line, and the newest block where that is the later of the two."""
+    entries = _logged(repl)
+    if repl.last:
+        began, bash, decision = repl.last
+        repl.screen.line(("faint", "the last line: "), shorten(" ".join(whole(bash)), 300))
+        _show_decision(repl, decision)
+        entries = [entry for entry in entries if entry.time >= began]
+    elif not entries:
+        repl.screen.line("nothing has run or been blocked yet")
+    for entry in entries[-5:]:
+        _show_entry(repl, entry)
+    return 0
+
+
+def _check(repl: "Repl", text: str) -> int:
+    if not text:
+        raise UsageError("/check needs a line, as in: /check git push")
+    decision = repl.session.judge(repl.session.read(text))
+    _show_decision(repl, decision)
+    repl.screen.line("decision: ", (decision.decision, decision.decision))
+    return STATUS[decision.decision]
+
+
+def _pattern(text: str, command: str) -> str:
+    if not text:
+        raise UsageError(f"/{command} needs a rule, as in: /{command} git push *")
+    if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"`" and text[0] not in text[1:-1]:
+        text = text[1:-1]  # quoted as for a shell, or copied from a message
+    return compile_pattern(text, f"/{command}").text
+
+
+def _saver(verdict: Verdict) -> "Callable[[Repl, str], int]":
+    def save(repl: "Repl", text: str) -> int:
+        session, pattern = repl.session, _pattern(text, verdict)
+        if not session.flags.defaults:
+            raise UsageError("--no-defaults leaves saved rules out. Open the REPL without it, or use a flag.")
+        policy.save_rule(session.places, pattern, verdict)
+        if verdict != "allow":
+            session.allowed = [other for other in session.allowed if other != pattern]
+        repl.screen.line("saved for this project: ", (verdict, verdict), f" `{pattern}`")
+        example = pattern.removesuffix(" *")
+        if "*" not in example and not example.startswith(">"):
+            segments = session.judge(session.read(example)).segments
+            if segments and segments[0].decision != verdict and segments[0].rule:
+                ruling = wording.ruling(segments[0], session.places)
+                repl.screen.line(
+                    ("warning", f"but `{example}` gets {segments[0].decision}, "), f"by {ruling}"
+                )
+        return 0
+
+    return save
+
+
+def _forget(repl: "Repl", text: str) -> int:
+    session, pattern = repl.session, _pattern(text, "forget")
+    lasting = pattern in session.allowed
+    session.allowed = [other for other in session.allowed if other != pattern]
+    if not policy.remove_rule(session.places, pattern) and not lasting:
+        raise UsageError(f"`{pattern}` is no rule of this session and no saved one. /rules lists them.")
+    repl.screen.line(f"forgot `{pattern}`")
+    return 0
+
+
+def _rules(repl: "Repl", words: str) -> int:
+    loaded, screen = repl.session.policy(), repl.screen
+    for rule in loaded.rules:
+        source = wording.source_name(rule.source, repl.session.places)
+        grant = "; ".join(f"{key} {_value(value)}" for key, value in rule.sandbox.items())
+        for pattern in rule.patterns:
+            text = f"{rule.decision} {pattern.text} {rule.layer} {source}"
+            if all(word in text for word in words.split()) if words else rule.layer != "packs":
+                screen.line(
+                    (rule.decision or "key", f"{rule.decision or 'grant':<6}"),
+                    ("strong", pattern.text),
+                    f"  gets {grant}" if grant else "",
+                    ("faint", f"  ({source}{', not trusted: it only tightens' * (not rule.trusted)})"),
+                )
+    if not words:
+        screen.line((loaded.unmatched, f"{loaded.unmatched:<6}"), "whatever no rule covers")
+        screen.line(("faint", f"packs: {', '.join(loaded.packs) or 'none'}. /rules WORD searches them too."))
+    return 0
+
+
+def _value(value: object) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(str, value))
+    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _sandbox(repl: "Repl", _: str) -> int:
+    session, screen = repl.session, repl.screen
+    scene = session.engine.scene(session.request(session.read("")))
+    loaded, places = scene.policy, session.places
+
+    def show(key: str, value: str, layer: str, source: str = "") -> None:
+        where = f"{layer}: {wording.short_path(source, places)}" if source.startswith("/") else layer
+        screen.line(
+            ("key", f"{key:<12}"), f"{wording.short_path(value, places):<24}", ("faint", f" ({where})")
+        )
+
+    show("workspace", places.workspace, "writable" if scene.workspace_writable else "read-only")
+    for key in ("unmatched", "audit", *SANDBOX):
+        settings = [setting for setting in loaded.settings if setting.key == key]
+        if not settings and key not in ("remote", "venv", "registries"):
+            show(key, _value(getattr(loaded.base, key)) or "none", "default")
+        for setting in settings:
+            show(key, _value(setting.value), setting.layer, setting.source)
+    screen.line(
+        ("faint", "Beside these, /tmp is writable, the disk is read-only and credentials are hidden.")
+    )
+    for note in loaded.notes:
+        screen.line(("warning", "note: "), note)
+    return 0
+
+
+def _jobs(repl: "Repl", words: str) -> int:
+    session = repl.session
+    if not words and not session.calls.output(["jobs"])[1]:
+        repl.screen.line("no jobs")
+        return 0
+    try:
+        return session.calls.call(["jobs", *shlex.split(words)], dict(session.caller.fds))
+    except ValueError as error:
+        raise UsageError(f"{error}. Try /jobs stop ID, or /jobs output ID.") from None
+
+
+def _reset(repl: "Repl", _: str) -> int:
+    repl.session.carry = Carry(repl.session.places.workspace)
+    repl.session.aliases = {}
+    return 0
+
+
+def _clear(repl: "Repl", _: str) -> int:
+    repl.board.clear()
+    repl.screen.clear()
+    return 0
+
+
+def _quit(repl: "Repl", _: str) -> int:
+    raise SystemExit(repl.session.status)
+
+
+COMMANDS = {
+    "help": Command("", "show this", _help),
+    "blocks": Command("[WORDS]", "list the latest blocks, with reasons and fixes", _blocks),
+    "why": Command("", "explain the last line, and the blocks since", _why),
+    "check": Command("LINE", "judge a line and run nothing", _check),
+    "allow": Command("RULE", "save an allow rule for this project", _saver("allow")),
+    "ask": Command("RULE", "save an ask rule", _saver("ask")),
+    "deny": Command("RULE", "save a deny rule", _saver("deny")),
+    "forget": Command("RULE", "remove a saved rule, or one of this session", _forget),
+    "rules": Command("[WORDS]", "list the rules", _rules),
+    "sandbox": Command("", "show the effective policy, with each value's layer", _sandbox),
+    "jobs": Command("", "list what runs; also /jobs stop ID, /jobs output ID", _jobs),
+    "reset": Command("", "drop the shell's variables, functions and aliases", _reset),
+    "clear": Command("", "clear the screen and the panel", _clear),
+    "quit": Command("", "leave", _quit),
+}

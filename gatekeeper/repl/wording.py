@@ -1,0 +1,53 @@
+"""Short phrases about rules, grants and places, for the toolbar and the questions. Pure."""
+
+import os
+
+from gatekeeper.cli.show import differences
+from gatekeeper.data import RULES_DIR
+from gatekeeper.files import within
+from gatekeeper.log import Entry
+from gatekeeper.places import Places
+from gatekeeper.policy import Decision, Segment
+from gatekeeper.policy.stores import saved_path
+
+
+def short_path(path: str, places: Places) -> str:
+    return "~" + path[len(places.home) :] if places.home != "/" and within(path, places.home) else path
+
+
+def source_name(source: str, places: Places) -> str:
+    if within(source, RULES_DIR):
+        return f"{os.path.basename(source).removesuffix('.toml')} pack"
+    names = {
+        saved_path(places): "saved",
+        places.user_policy: "your policy",
+        places.project_policy: ".gatekeeper.toml",
+    }
+    return names.get(source) or short_path(source, places)
+
+
+def ruling(segment: Segment, places: Places) -> str:
+    """The deciding rule, then the reason, unless that only repeats it."""
+    if segment.rule is None:
+        return segment.reason
+    rule = f"rule `{segment.rule}` ({source_name(segment.source, places)})"
+    return rule if segment.reason.startswith("the rule `") else f"{rule}: {segment.reason}"
+
+
+def grant(segment: Segment, decision: Decision) -> str:
+    """How the segment's sandbox differs from its line's, or ""."""
+    if segment.sandbox == decision.base or segment.decision == "deny":
+        return ""
+    if not segment.sandbox.enabled:
+        return "no sandbox"
+    return differences(segment.sandbox, decision.base).removeprefix("base + ")
+
+
+def matches(entry: Entry, words: str) -> bool:
+    block = entry.block
+    text = " ".join([entry.origin, block.kind, block.target, block.reason, entry.command]).casefold()
+    return all(word in text for word in words.casefold().split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
