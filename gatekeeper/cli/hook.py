@@ -1,14 +1,55 @@
-"""Not available yet."""
+"""Answer a coding agent's hook call: its JSON on standard input, the verdict on standard output.
+
+`gatekeeper install AGENT` registers it. Whatever goes wrong, the answer is a deny."""
 
 import argparse
+import json
+import os
 
-from gatekeeper.caller import Caller
-from gatekeeper.errors import UsageError
+from gatekeeper import agents
+from gatekeeper.agents import conversations, process
+from gatekeeper.agents.adapter import Site
+from gatekeeper.agents.call import Answer, read_payload, sender, tool_call
+from gatekeeper.agents.hearing import Hearing
+from gatekeeper.caller import Caller, write_all
+from gatekeeper.cli import options
+from gatekeeper.errors import GatekeeperError
+from gatekeeper.locate import find_workspace
+from gatekeeper.service.hook_client import ELSEWHERE, MAX_PAYLOAD
+from gatekeeper.text import visible
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent")
+    parser.add_argument("agent", choices=agents.NAMES)
+    # Copilot loses a rewrite that comes with an ask, so a second hook does the asking.
+    parser.add_argument("--paired", action="store_true", help=argparse.SUPPRESS)
+    options.add_policy_flags(parser)
 
 
 def main(args: argparse.Namespace, caller: Caller) -> int:
-    raise UsageError("this command is not available yet.")
+    """The thin client reads what this prints, and turns an error's message into a deny."""
+    with open(caller.fds[0], "rb", closefd=False) as file:
+        payload = read_payload(file.read(MAX_PAYLOAD))
+    adapter = agents.adapter(sender(args.agent, payload))
+    call = tool_call(adapter.name, payload, caller.cwd)
+    if call is None:
+        caller.out("{}")
+        return 0
+    start = os.path.realpath(adapter.start(call, caller.environ, caller.cwd or call.cwd))
+    if args.workspace is None:
+        places = conversations.places_of(call, start, caller.environ)
+    else:
+        places = options.places_of(args, caller)
+    # The log, the jobs and an open REPL are all in the service of the conversation's workspace.
+    services = {find_workspace(folder, places.home) for folder in (caller.cwd, places.workspace)}
+    if args.host.resident and args.workspace is None and len(services) > 1:
+        write_all(caller.fds[1], ELSEWHERE + os.fsencode(places.workspace) + b"\0")
+        return 0
+    site = Site(places, caller.environ, start, process.find(caller.pid, adapter.name))
+    flags = options.flags_of(args, caller)
+    try:
+        answer = Hearing(adapter, call, site, flags, args.host.engine(places), caller, args.paired).answer()
+    except GatekeeperError as error:
+        answer = Answer("deny", f"gatekeeper: the call was not run: {visible(str(error))} Tell the user.")
+    caller.out(json.dumps(adapter.render(call, answer) if answer != Answer() else {}))
+    return 0

@@ -1,14 +1,73 @@
-"""Not available yet."""
+"""Run the line that a hook judged. An agent's own sandbox lets this out, so it takes no flags."""
 
 import argparse
+import contextlib
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
 
+from gatekeeper.agents import messages, own_calls, tickets
+from gatekeeper.agents.approvals import Approvals
+from gatekeeper.agents.tickets import Ticket
 from gatekeeper.caller import Caller
-from gatekeeper.errors import UsageError
+from gatekeeper.cli.main import dispatch
+from gatekeeper.cli.run import execute
+from gatekeeper.engine import REFUSED, Request
+from gatekeeper.host import Host
+from gatekeeper.running.carry import Carry
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent")
+    parser.add_argument("folder")
+    parser.add_argument("name")
+    parser.add_argument("label", nargs="?", help="the start of the line, for people; it is ignored")
 
 
 def main(args: argparse.Namespace, caller: Caller) -> int:
-    raise UsageError("this command is not available yet.")
+    path = os.path.join(args.folder, args.name)
+    ticket = tickets.redeem(path) if tickets.NAME.fullmatch(args.name) else None
+    if ticket is None:
+        caller.say("command not run: this ticket is used up or has expired. Send the command itself again.")
+        return REFUSED
+    if ticket.consent != "unneeded" and not _consented(ticket, caller):
+        caller.say("command not run: it needs a person's approval, for this folder. Send it again.")
+        return REFUSED
+    request = Request(
+        own_calls.answered(ticket.line, lambda argv: _call(argv, ticket, caller, args.host)),
+        ticket.places,
+        caller,
+        ticket.run_flags,
+        origin=ticket.agent,
+        carry=Carry(caller.cwd, folder_only=True) if ticket.keeps_folder else None,
+        # Never a prompt on this terminal: the model may be typing there.
+        approve=lambda _: ticket.consent != "unneeded",
+        background=ticket.background,
+    )
+    result = execute(request, args.host)
+    with contextlib.suppress(OSError):
+        for row in messages.what_to_ask_for(result.blocks):
+            caller.say(row)
+    if result.carry and result.status == 0:
+        ended_in = (
+            result.carry.cwd if os.access(result.carry.cwd + "/.", os.X_OK) else ticket.places.workspace
+        )
+        os.symlink(ended_in, tickets.folder_link(path))
+    return result.status
+
+
+def _consented(ticket: Ticket, caller: Caller) -> bool:
+    if caller.cwd != ticket.cwd:
+        return False
+    if ticket.consent == "stored":
+        return Approvals(ticket.places.state).use(ticket.asked)
+    return ticket.consent == "prompted"
+
+
+def _call(argv: Sequence[str], ticket: Ticket, caller: Caller, host: Host) -> own_calls.Output:
+    flags = ["--workspace", ticket.places.workspace]
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        captured = replace(caller, fds={0: caller.fds[0], 1: out.fileno(), 2: err.fileno()})
+        status = dispatch([argv[0], *flags, *argv[1:]], captured, host)
+        texts = [os.fsdecode(os.pread(file.fileno(), file.tell(), 0)) for file in (out, err)]
+    return texts[0], texts[1], status

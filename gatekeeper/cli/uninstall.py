@@ -1,14 +1,21 @@
-"""Not available yet."""
+"""Remove what `gatekeeper install` added to an agent's settings, and nothing else."""
 
 import argparse
 
+from gatekeeper import agents
 from gatekeeper.caller import Caller
-from gatekeeper.errors import UsageError
+from gatekeeper.cli import install
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("agent")
+    install.add_scope(parser)
 
 
 def main(args: argparse.Namespace, caller: Caller) -> int:
-    raise UsageError("this command is not available yet.")
+    title = agents.adapter(args.agent).title
+    scope = "this project's" if args.project else "the user's"
+    if not install.change(args, caller, wanted=False):
+        caller.out(f"{title} has no hook of ours in {scope} settings. Nothing was changed.")
+    elif not args.dry_run:
+        caller.out(f"The hook is gone from {scope} settings of {title}, from its next start.")
+    return 0

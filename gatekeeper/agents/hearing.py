@@ -1,0 +1,218 @@
+"""One tool call, from its verdict to the answer: judge it, find a person if it needs one, issue a ticket."""
+
+import contextlib
+import os
+import select
+import time
+from dataclasses import dataclass, replace
+
+from gatekeeper.agents import messages, own_calls, own_rules, tickets
+from gatekeeper.agents.adapter import Adapter, Site
+from gatekeeper.agents.approvals import Approvals
+from gatekeeper.agents.call import Answer, ToolCall
+from gatekeeper.agents.own_rules import OwnRules
+from gatekeeper.agents.tickets import Consent, Ticket
+from gatekeeper.blocks import Block
+from gatekeeper.caller import Caller, write_all
+from gatekeeper.data import table
+from gatekeeper.engine import Engine, Request
+from gatekeeper.errors import GatekeeperError
+from gatekeeper.policy import Decision, Flags, save_grant, save_rule, suggest_rule
+from gatekeeper.questions import Answer as Reply
+from gatekeeper.questions import Question
+from gatekeeper.service.hook_client import DEADLINE_WITH_PERSON, WAITING
+from gatekeeper.text import visible
+
+_MOVERS = frozenset({"cd", "pushd", "popd", "source", ".", "eval"})
+
+
+@dataclass(frozen=True)
+class Hearing:
+    adapter: Adapter
+    call: ToolCall
+    site: Site
+    flags: Flags
+    engine: Engine
+    caller: Caller  # the hook's process
+    paired: bool = False  # a second hook of ours will see this one's rewrite
+
+    def answer(self) -> Answer:
+        return self._about_tool() if self.call.line is None else self._about_line(self.call.line)
+
+    def _request(self, line: str, flags: Flags) -> Request:
+        caller = replace(self.caller, cwd=os.path.realpath(self.call.cwd))
+        return Request(line, self.site.places, caller, flags, origin=self.call.agent)
+
+    def _about_line(self, command: str) -> Answer:
+        own = self.adapter.own_rules(self.site, self.call)
+        path, ticket = self._ticket(command, own)
+        decision = self._decide(ticket, own)
+        if decision.decision == "deny":
+            return self._refuse(ticket, decision, messages.denied(decision))
+        follows = self.adapter.keeps_folder and not own.sandboxed and not ticket.background
+        moves = not decision.parsed or any(s.argv and s.argv[0] in _MOVERS for s in decision.segments)
+        ticket = replace(ticket, keeps_folder=follows and moves)
+
+        def rewrite(consent: Consent) -> str:
+            issued = tickets.issue(replace(ticket, consent=consent), path)
+            return tickets.command_for(issued, ticket, _soft_ending(ticket.line, decision) if follows else ())
+
+        if decision.decision == "allow":
+            return Answer("allow", command=rewrite("unneeded"))
+        approvals = Approvals(self.site.places.state)
+        unattended = self.adapter.unattended(self.call, self.site.process)
+        if unattended and not approvals.holds(ticket.asked) and self._ask_repl(ticket, decision) == "no":
+            return self._refuse(ticket, decision, messages.unanswered(decision, "The user said no."))
+        if approvals.holds(ticket.asked):
+            return Answer("allow", command=rewrite("stored"))
+        prompts = self.adapter.asks and (self.adapter.asks_unattended or not unattended)
+        if not prompts or not (self.adapter.asks_with_rewrite or path or self.paired):
+            return self._refuse(
+                ticket, decision, messages.unanswered(decision, self._leave(ticket, decision))
+            )
+        question = messages.question(ticket.line, ticket.cwd, decision, ticket.unconfined)
+        if not (self.adapter.asks_with_rewrite or path):
+            return Answer(command=rewrite("missing"))  # it cannot run unless the next hook asks
+        if unattended:
+            question += "\n" + self._leave(ticket, decision)
+            self.engine.refuse(self._request(ticket.line, ticket.flags), decision)
+        rewritten = rewrite("prompted")
+        if self.adapter.asks_with_rewrite:
+            return Answer("ask", question, rewritten)
+        # This agent runs what it showed us, so that must be the bare ticket.
+        return Answer("ask", question) if rewritten == command else self._refuse(ticket, decision, _ALTERED)
+
+    def _ticket(self, command: str, own: OwnRules) -> tuple[str | None, Ticket]:
+        """A rewrite that comes back, from an earlier hook or from the model, is judged as its line again."""
+        call, places = self.call, self.site.places
+        flags = self.flags
+        if own.sandbox:
+            flags = replace(flags, policies=(*flags.policies, tickets.tightening(places, own.sandbox)))
+        cwd = os.path.realpath(call.cwd)
+        path = tickets.named_by(command, places)
+        old = tickets.read(path) if path else None
+        if old and (old.agent, old.session, old.cwd) == (call.agent, call.session, cwd):
+            return path, replace(old, flags=_both(old.flags, flags))
+        unconfined, background = call.unconfined, call.background
+        return None, Ticket(
+            call.agent, call.session, command, cwd, places, flags, "missing", unconfined, background
+        )
+
+    def _decide(self, ticket: Ticket, own: OwnRules) -> Decision:
+        line = ticket.line
+        request = replace(
+            self._request(line, ticket.flags), rules=[*own_calls.rules(), *own.as_policy_rules()]
+        )
+        scene = self.engine.scene(request)
+        decision = own_rules.applied(own, line, self.engine.check(request, scene), scene)
+        if found := own_calls.refusal(line, decision.segments):
+            decision = own_rules.overruled(decision, found[0], "deny", *found[1:], "builtin")
+        if ticket.unconfined and scene.policy.base.enabled:
+            whole = own_rules.whole(line, decision)
+            if locked := self.engine.scene(replace(request, flags=ticket.run_flags)).policy.refusal:
+                reason = f"it asks to run with no sandbox, but {locked[0].rpartition(', and ')[2]}"
+                fix = "Run it in the sandbox, and tell the user what is blocked."
+                return own_rules.overruled(decision, whole, "deny", reason, fix, "builtin")
+            return own_rules.overruled(decision, whole, "ask", messages.UNCONFINED, "--no-sandbox", "builtin")
+        return decision
+
+    def _refuse(self, ticket: Ticket, decision: Decision, reason: str) -> Answer:
+        self.engine.refuse(self._request(ticket.line, ticket.flags), decision)
+        return Answer("deny", reason)
+
+    def _leave(self, ticket: Ticket, decision: Decision) -> str:
+        """Keep the question for `gatekeeper approve`, and say how to answer it."""
+        asked = replace(ticket.asked, reason="\n".join(messages.causes(decision)))
+        try:
+            Approvals(self.site.places.state).ask(asked)
+        except OSError:
+            return "Ask the user to run it with `gatekeeper run`."
+        return messages.how_to_approve(asked.code)
+
+    def _ask_repl(self, ticket: Ticket, decision: Decision) -> Reply | None:
+        asking = [segment for segment in decision.segments if segment.decision == "ask"]
+        patterns = list(dict.fromkeys(suggest_rule(segment) for segment in asking[:10]))
+        rules = [] if None in patterns else [pattern for pattern in patterns if pattern]
+        always = f"always would save: {', '.join(rules)}" if rules else "always counts as once"
+        reason = "; ".join([*dict.fromkeys(segment.reason for segment in asking[:10]), always])
+        approvals = Approvals(self.site.places.state)
+        question = Question("line", ticket.line, asking[0].text, ticket.cwd, ticket.agent, reason)
+        reply = self._wait_for(question, ticket)
+        if reply in ("once", "always"):
+            approvals.approve(ticket.asked)
+        for rule in rules if reply == "always" else ():
+            with contextlib.suppress(GatekeeperError):  # then it asks again next time
+                save_rule(self.site.places, rule, "allow")
+        return reply
+
+    def _wait_for(self, question: Question, ticket: Ticket | None = None) -> Reply | None:
+        if not self.engine.questions.attendants or self.caller.signals is None:
+            return None
+        write_all(self.caller.fds[1], WAITING)
+        deadline = time.monotonic() + DEADLINE_WITH_PERSON - 10
+        approvals = Approvals(self.site.places.state)
+        hook = select.poll()
+        hook.register(self.caller.signals, select.POLLIN)
+
+        def withdrawn() -> bool:
+            answered_elsewhere = ticket is not None and approvals.holds(ticket.asked)
+            return bool(hook.poll(0)) or time.monotonic() > deadline or answered_elsewhere
+
+        return self.engine.questions.ask(question, withdrawn)
+
+    def _about_tool(self) -> Answer:
+        """Never an allow: the call is not rewritten, so the agent's own permissions still apply."""
+        from gatekeeper.agents import tools
+
+        call = self.call
+        scene = self.engine.scene(self._request("", self.flags))
+        blocks = list(tools.path_blocks(call, scene, self.adapter.folder(self.site)))
+        refusals = dict(tools.host_refusals(call, scene))
+        blocks += [
+            Block("host", host, call.tool, found.reason, found.fix) for host, found in refusals.items()
+        ]
+        if not blocks:
+            return Answer()
+        if len(blocks) == len(refusals) and scene.policy.base.overrides:
+            grants = [found.grant for found in refusals.values() if found.askable]
+            if len(grants) == len(refusals) and (answer := self._about_hosts(grants, blocks)):
+                return answer
+        for block in blocks[:50]:
+            self.engine.log.add(block, f"{call.tool} {block.target}", call.agent)
+        return Answer("deny", messages.blocked(call.tool, blocks))
+
+    def _about_hosts(self, grants: list[str], blocks: list[Block]) -> Answer | None:
+        call = self.call
+        text = f"{call.tool} {' '.join(call.urls)}"
+        if self.adapter.asks and not self.adapter.unattended(call, self.site.process):
+            causes = "; ".join(f"{block.target} is {block.reason}" for block in blocks)
+            return Answer("ask", visible(f"gatekeeper: `{text}` needs approval: {causes}"))
+        reason = "always would allow it for every command of this project"
+        reply = self._wait_for(Question("host", ", ".join(grants), text, call.cwd, call.agent, reason))
+        if reply == "always":
+            save_grant(self.site.places, "hosts", grants)
+        return Answer() if reply in ("once", "always") else None
+
+
+_ALTERED = "gatekeeper: nothing on this line ran: it is an altered ticket. Send the command itself."
+
+
+def _both(first: Flags, second: Flags) -> Flags:
+    """The flags of two hooks for one line. The ticket must keep what either one tightens."""
+    lists = ("policies", "allow", "ask", "deny")
+    joined = {key: tuple(dict.fromkeys(getattr(first, key) + getattr(second, key))) for key in lists}
+    return Flags(
+        joined["policies"],
+        first.defaults or second.defaults,
+        joined["allow"],
+        joined["ask"],
+        joined["deny"],
+        first.unmatched or second.unmatched,
+    )
+
+
+def _soft_ending(line: str, decision: Decision) -> list[str]:
+    end = len(line.rstrip())
+    last = next((s for s in decision.segments if s.argv and s.end >= end), None)
+    ending = table("agents")["claude"]["soft_failures"].get(last.argv[0]) if last else None
+    return [ending] if ending else []

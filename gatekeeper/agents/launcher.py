@@ -1,0 +1,51 @@
+"""How hooks and rewrites spell a call of gatekeeper, and how to know one again."""
+
+import os
+import re
+import shlex
+import sys
+from functools import cache
+
+from gatekeeper.places import Places
+from gatekeeper.service.client import PACKAGE
+from gatekeeper.service.hook_client import DEADLINE_WITH_PERSON
+
+HOOK_TIMEOUT = DEADLINE_WITH_PERSON + 30  # seconds; a timeout of the agent's own may run the original
+
+
+@cache
+def program() -> tuple[str, ...]:
+    """Absolute, since a login shell resets PATH; isolated, so that no variable can load code into us."""
+    holder = os.path.dirname(os.path.abspath(PACKAGE))
+    library = f"/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
+    script = f"{holder.removesuffix(library)}/bin/gatekeeper"
+    if os.path.isfile(script):
+        return sys.executable, "-IS", script
+    return sys.executable, "-I", "-m", "gatekeeper"  # a layout in which the script cannot skip `site`
+
+
+def hook_command(agent: str, *flags: str) -> str:
+    return shlex.join([*program(), "hook", agent, *flags])
+
+
+def ticket_folder(places: Places) -> str:
+    """Not in /tmp, which an agent's own sandbox can write."""
+    return os.path.join(places.state, "tickets")
+
+
+def exempt_words(places: Places) -> list[str]:
+    """All that an agent's own sandbox lets out. The folder is part of it, so no other can stand in."""
+    return [*program(), "ticket", ticket_folder(places)]
+
+
+def program_of(command: object, verb: str) -> list[str] | None:
+    """The words before `verb`, if `command` calls it in some installation of gatekeeper."""
+    if not isinstance(command, str) or "gatekeeper" not in command:
+        return None
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        return None
+    lead = words[: words.index(verb)] if verb in words else []
+    plain = not any(re.search(r"[;&|]", word) for word in lead)
+    return lead if lead and plain and os.path.basename(lead[-1]) == "gatekeeper" else None

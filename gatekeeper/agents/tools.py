@@ -1,0 +1,170 @@
+"""File and fetch tools skip the shell, so their paths and hosts are held to the base sandbox here."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from urllib.parse import unquote, urlsplit
+
+from gatekeeper import plants
+from gatekeeper.agents.call import ToolCall, Use
+from gatekeeper.blocks import Block, Kind, grant_fix
+from gatekeeper.data import table
+from gatekeeper.files import within, within_any
+from gatekeeper.network.hosts import Refusal, refusal
+from gatekeeper.running.scene import Scene
+from gatekeeper.sandbox import survey
+from gatekeeper.sandbox.layout import nearest_grant
+
+_PROCESS = re.compile(r"/proc/(?:self|thread-self|\d+)")
+_MOST_LINKS = 40
+_DO_WITHOUT = "Do without it."
+
+
+def path_blocks(call: ToolCall, scene: Scene, agent_folder: str) -> Iterator[Block]:
+    if not scene.policy.base.enabled:
+        return
+    disk = _Disk(scene, call, os.path.realpath(agent_folder))
+    paths = list(call.paths)
+    paths += [("read", unquote(url[5:])) for url in call.urls if url.lower().startswith("file:")]
+    for use, name in paths:
+        blocks = (disk.block(use, path) for path in _readings(name, call.cwd, scene.places.home))
+        if block := next(filter(None, blocks), None):
+            yield block
+
+
+def host_refusals(call: ToolCall, scene: Scene) -> Iterator[tuple[str, Refusal]]:
+    """By name alone: the agent resolves it, and follows redirects, out of our sight."""
+    base = scene.policy.base
+    for url in call.urls if base.enabled else ():
+        if url.lower().startswith("file:"):
+            continue
+        # As in a browser, a backslash is a slash, and any number of them may follow the scheme.
+        text = re.sub(r"^(https?|wss?):/*", r"\1://", url.strip().replace("\\", "/"), flags=re.IGNORECASE)
+        try:
+            parts = urlsplit(text if "://" in text else f"https://{text}")
+            host, port = (
+                unquote(parts.hostname or ""),
+                parts.port or (80 if parts.scheme in ("http", "ws") else 443),
+            )
+        except ValueError as error:
+            yield url, Refusal(f"not a valid URL: {error}", "Correct the URL.", askable=False)
+            continue
+        if found := refusal(host, port, base.hosts, base.deny_hosts):
+            yield host, found
+
+
+def _readings(name: str, cwd: str, home: str) -> list[str]:
+    """Each real path that `name` may mean: agents differ on `~`, `@`, spaces and `..` after a link."""
+    names = {name, name.strip(), name.removeprefix("@")}
+    names |= {home + each[1:] for each in names if each == "~" or each.startswith("~/")}
+    paths = {os.path.join(cwd, each) for each in names}
+    return sorted({_real(path) for each in paths for path in (each, os.path.normpath(each))})
+
+
+def _real(path: str) -> str:
+    """As realpath, but it stops at /proc/self, which is the agent's there and ours here."""
+    done, links = "", 0
+    names = path.split("/")[::-1]
+    while names and not _PROCESS.fullmatch(done):
+        name = names.pop()
+        if name == "..":
+            done = done.rpartition("/")[0]
+        elif name not in ("", "."):
+            step = f"{done}/{name}"
+            if links < _MOST_LINKS and not _PROCESS.fullmatch(step) and os.path.islink(step):
+                target, links = os.readlink(step), links + 1
+                names += target.split("/")[::-1]
+                step = "" if target.startswith("/") else done
+            done = step
+    return done or "/"
+
+
+class _Disk:
+    def __init__(self, scene: Scene, call: ToolCall, agent_folder: str) -> None:
+        self._scene, self._call, self._agent_folder = scene, call, agent_folder
+        self._places, self._base = scene.places, scene.policy.base
+        self._granted = _all_real(self._base.write)
+        self._uncovered = [*self._granted, *_all_real(self._base.read)]
+        self._hidden = [*scene.context.hidden, *_all_real(self._base.hide)]
+
+    def block(self, use: Use, path: str) -> Block | None:
+        kind: Kind = "write" if use == "write" else "read"
+        found = self._hiding(path, kind) or (self._holding(path) if use == "search" else None)
+        if not found and use == "write":
+            found = self._keeping(path)
+        return Block(kind, path, self._call.tool, *found) if found else None
+
+    def _hiding(self, path: str, kind: Kind) -> tuple[str, str] | None:
+        if len(path) >= 4096 or "\0" in path:
+            return "no file can have this name", "Correct the path."
+        if _PROCESS.fullmatch(path):
+            return "it shows a process outside the sandbox", "Name the file itself."
+        if within_any(path, self._scene.sealed):
+            return "it is gatekeeper's own state", _DO_WITHOUT
+        for hidden in self._hidden:
+            if within(path, hidden) and not any(
+                within(path, g) and within(g, hidden) for g in self._uncovered
+            ):
+                return "the sandbox hides it", grant_fix(kind, path)
+        return None
+
+    def _holding(self, path: str) -> tuple[str, str] | None:
+        """Search tools skip what git ignores, so a hidden `.env` does not close its workspace to them."""
+        folder = re.sub(r"/[^/]*[*?\[{].*", "", path) or "/"
+        ignored = os.path.join(self._places.workspace, ".env")
+        for hidden in (*self._hidden, *self._scene.sealed):
+            spared = hidden in self._uncovered or (
+                hidden == ignored and not fnmatch.fnmatchcase(hidden, path)
+            )
+            if within(hidden, folder) and not spared and os.path.lexists(hidden):
+                return (
+                    f"it holds {hidden}, which the sandbox hides",
+                    "Search a narrower folder, or use the shell.",
+                )
+        return None
+
+    def _keeping(self, path: str) -> tuple[str, str] | None:
+        if path in self._granted:
+            return None
+        scene, places = self._scene, self._places
+        ours = [*scene.policy.files, *filter(None, [scene.policy.audit]), places.config, places.cache]
+        code = [each for each in survey.own_code() if not within(places.workspace, each)]
+        protected = [
+            *_all_real(self._base.protect),
+            *survey.program_folders_in_tmp(scene.environ, places.workspace),
+        ]
+        reason = None
+        if within_any(path, [*_all_real(ours), *code]):
+            reason = "it is gatekeeper's own policy or code"
+        elif within_any(path, protected):
+            reason = "it is protected"
+        if reason := reason or plants.guarded_reason(path, places, (), scene.environ):
+            return reason, "Ask the user to make this change."
+        if within_any(path, self._granted) or self._is_ordinary(path) or self._is_the_agents(path):
+            return None
+        return "it is outside the workspace", grant_fix("write", nearest_grant(path, True, places.home))
+
+    def _is_ordinary(self, path: str) -> bool:
+        places = self._places
+        if within(path, places.workspace) and places.workspace != self._tmp:
+            return self._scene.workspace_writable
+        # /tmp does not make a home folder inside it writable.
+        return within(path, self._tmp) and (places.home == self._tmp or not within(path, places.home))
+
+    def _is_the_agents(self, path: str) -> bool:
+        names = path.removeprefix(self._agent_folder + "/").split("/")
+        for folder in table("agents")[self._call.agent]["own_folders"]:
+            parts = folder.split("/")
+            if len(names) > len(parts) and all(map(fnmatch.fnmatchcase, names, parts)):
+                return True
+        return False
+
+    @cached_property
+    def _tmp(self) -> str:
+        return os.path.realpath("/tmp")
+
+
+def _all_real(paths: Sequence[str]) -> list[str]:
+    return [os.path.realpath(path) for path in paths]
