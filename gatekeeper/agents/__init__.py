@@ -9,6 +9,6 @@ if TYPE_CHECKING:
 NAMES = ("claude", "codex", "copilot", "gemini")
 
 
-def adapter(name: str) -> "Adapter":
+def adapter_of(name: str) -> "Adapter":
     found: Adapter = importlib.import_module(f"gatekeeper.agents.{name}").ADAPTER
     return found

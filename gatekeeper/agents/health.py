@@ -15,7 +15,7 @@ from gatekeeper.service.hook_client import DEADLINE_WITH_PERSON
 
 def agent_findings(places: Places, environ: Mapping[str, str]) -> Iterator[Finding]:
     for name in agents.NAMES:
-        for level, text in findings(agents.adapter(name), Site(places, environ)):
+        for level, text in findings(agents.adapter_of(name), Site(places, environ)):
             yield level, f"{name}: {text}"
 
 

@@ -30,7 +30,7 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
     """The thin client reads what this prints, and turns an error's message into a deny."""
     with open(caller.fds[0], "rb", closefd=False) as file:
         payload = read_payload(file.read(MAX_PAYLOAD))
-    adapter = agents.adapter(sender(args.agent, payload))
+    adapter = agents.adapter_of(sender(args.agent, payload))
     call = tool_call(adapter.name, payload, caller.cwd)
     if call is None:
         caller.out("{}")

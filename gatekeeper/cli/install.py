@@ -26,7 +26,7 @@ def add_scope(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace, caller: Caller) -> int:
-    adapter, site = agents.adapter(args.agent), Site(options.places_of(args, caller), caller.environ)
+    adapter, site = agents.adapter_of(args.agent), Site(options.places_of(args, caller), caller.environ)
     changed = change(args, caller, wanted=True)
     if args.dry_run and changed:
         return 0
@@ -45,7 +45,7 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
 def change(args: argparse.Namespace, caller: Caller, wanted: bool) -> bool:
     """Whether anything was to be done. Every file is read and checked before the first is written."""
     places = options.places_of(args, caller)
-    planned = agents.adapter(args.agent).changes(Site(places, caller.environ), args.project, wanted)
+    planned = agents.adapter_of(args.agent).changes(Site(places, caller.environ), args.project, wanted)
     planned = [each for each in planned if each.new != each.old]
     for each in planned:
         if args.dry_run:

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace, caller: Caller) -> int:
-    title = agents.adapter(args.agent).title
+    title = agents.adapter_of(args.agent).title
     scope = "this project's" if args.project else "the user's"
     if not install.change(args, caller, wanted=False):
         caller.out(f"{title} has no hook of ours in {scope} settings. Nothing was changed.")
