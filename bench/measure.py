@@ -68,7 +68,8 @@ def medians(
 def report(work: str, ours: float, peer: str, theirs: float, target: float) -> None:
     verdict = "met" if ours / theirs <= target else "MISSED"
     print(
-        f"| {work} | {ours * 1000:.4g} ms | {peer}: {theirs * 1000:.4g} ms | {ours / theirs:.2f} | {target} | {verdict} |",
+        f"| {work} | {ours * 1000:.4g} ms | {peer}: {theirs * 1000:.4g} ms "
+        f"| {ours / theirs:.2f} | {target} | {verdict} |",
         flush=True,
     )
 
@@ -141,9 +142,9 @@ def against_unconfined(work: str, line: str, cwd: Path, target: float, runs: int
 
 def build() -> None:
     with workspace("build") as cwd:
-        body = 'int f{0}_{1}(int *a, int n) {{ int s = {1}; for (int i = 0; i < n; i++) s += printf("%d", a[i] * s); return s; }}\n'
+        body = 'int f{0}_{1}(int *a, int s) {{ while (*a) s += printf("%d", *a++ * s); return s + {1}; }}\n'
         for unit in range(60):
-            functions = "".join(body.format(unit, number) for number in range(40))
+            functions = "".join(body.format(unit, number) for number in range(80))
             (cwd / f"u{unit}.c").write_text("#include <stdio.h>\n#include <stdlib.h>\n" + functions)
         (cwd / "main.c").write_text("int main(void) { return 0; }\n")
         (cwd / "Makefile").write_text("CFLAGS = -O2\nmain: $(patsubst %.c,%.o,$(wildcard *.c))\n")
@@ -217,7 +218,8 @@ def memory() -> None:
             lines = "run true", f'run "touch {RUN}/x$n"', 'check "ls $n | wc"', "run --deny 'x *' \"x $n\""
             calls_of_each = "; ".join(f"{GATEKEEPER} {line}" for line in lines)
             shell(
-                f"for n in $(seq {first} {first + calls // 4 - 1}); do {calls_of_each}; done >/dev/null 2>&1; sleep 1",
+                f"for n in $(seq {first} {first + calls // 4 - 1}); do {calls_of_each}; done "
+                ">/dev/null 2>&1; sleep 1",
                 cwd,
             )
             (service,) = (p.parent for p in Path("/proc").glob("[0-9]*/cmdline") if str(cwd) in p.read_text())

@@ -1,5 +1,6 @@
 """The opt-in audit file: JSON lines, rotated, with secrets redacted."""
 
+import itertools
 import json
 import os
 import re
@@ -54,7 +55,7 @@ def append(path: str, record: Mapping[str, Any], environ: Mapping[str, str]) -> 
     with locked(path):
         if os.path.exists(path) and os.path.getsize(path) >= ROTATE_AT:
             names = [path, *(f"{path}.{number}" for number in range(1, KEPT + 1))]
-            for newer, older in reversed(list(zip(names, names[1:], strict=False))):
+            for newer, older in reversed(list(itertools.pairwise(names))):
                 if os.path.exists(newer):
                     os.replace(newer, older)
         fd = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)

@@ -23,7 +23,7 @@ from gatekeeper.text import visible
 Finding = tuple[str, str]  # "ok", "warn" or "FAIL", and what was found
 
 _PROBE = """\
-while read -r key value; do case $key in CapEff:|NoNewPrivs:|Seccomp:) echo "$key$value";; esac; done </proc/self/status
+while read -r key value; do echo "$key$value"; done </proc/self/status
 test -w /usr && echo writable
 test -w /usr || echo x >/usr/gatekeeper-doctor-probe
 """

@@ -16,9 +16,8 @@ _LARGEST_REQUEST = 8 << 20
 
 def script(path: str, *arguments: str) -> bytes:
     """A program that runs one of our standalone Python files, whatever its environment holds."""
-    return f'#!/bin/sh\nexec {shlex.join([os.path.realpath(sys.executable), "-IS", path, *arguments])} "$@"\n'.encode(
-        errors="surrogateescape"
-    )
+    command = shlex.join([os.path.realpath(sys.executable), "-IS", path, *arguments])
+    return os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')
 
 
 def stub_script(channel: int, *arguments: str) -> bytes:

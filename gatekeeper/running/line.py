@@ -26,6 +26,7 @@ from gatekeeper.sandbox import known, spawn
 from gatekeeper.sandbox.spawn import Launch
 
 _LONGEST_ARGUMENT = 120_000  # the kernel takes 128 KiB
+_FROM_DESCRIPTOR = """IFS= read -rd '' -u {0} __gatekeeper_line; exec {0}<&-; eval "$__gatekeeper_line" """
 _ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
 
@@ -157,7 +158,7 @@ class Line:
                 text = carried.around(text, number, wide, environ)
             if len(os.fsencode(text)) > _LONGEST_ARGUMENT:
                 number = hand_in_bytes(os.fsencode(text))
-                text = f"IFS= read -rd '' -u {number} __gatekeeper_line; exec {number}<&-; eval \"$__gatekeeper_line\""
+                text = _FROM_DESCRIPTOR.format(number)
             launch = Launch(
                 # Without --norc, a bash whose input is a socket reads ~/.bashrc.
                 [self._sandboxes.bash, "--norc", "-c", "--", text],

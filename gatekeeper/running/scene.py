@@ -40,7 +40,7 @@ class Scene:
 
     @cached_property
     def credential_paths(self) -> list[str]:
-        """By name, present or not. A workspace inside a store, as an agent's worktree may be, is no secret."""
+        """By name, present or not."""
         paths = known.credential_paths(self.places.home, self.environ)
         env_file = ignored_env_file(self.places, self.environ)
         return [*paths, *([env_file] if env_file else [])]
@@ -52,12 +52,13 @@ class Scene:
     @cached_property
     def context(self) -> Context:
         hidden = (*self.credential_paths, *(item.path for item in self.credentials))
+        inside = self.places.workspace + "/"  # an agent's worktree may lie inside its store
         return Context(
             cwd=self.caller.cwd,
             home=self.places.home,
             workspace=self.places.workspace,
             environ=self.environ,
-            hidden=tuple(path for path in dict.fromkeys(hidden) if not within(self.places.workspace, path)),
+            hidden=tuple(path for path in dict.fromkeys(hidden) if not inside.startswith(path + "/")),
             functions=self.functions,
             resolve=_resolve,
             expand=_expand,

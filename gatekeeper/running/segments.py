@@ -149,9 +149,7 @@ class Segments:
                 block
             )
         unset = self._base.environ.keys() - call.environ.keys()
-        environ = {
-            k: v for k, v in sandbox.environ.items() if k not in unset or not harmless_variable(k)
-        }
+        environ = {k: v for k, v in sandbox.environ.items() if k not in unset or not harmless_variable(k)}
         folders = grants.trusted_path(self._scene.environ, self._sandboxes.plantable)
         if sandbox.profile.venv:  # it runs the environment's code by design
             if survey.is_venv_folder(os.path.dirname(program)):

@@ -136,7 +136,7 @@ class Box(Process):
             # bwrap's complaints go to us, so that they are never taken for the command's.
             script = _init_script(launch, number_for(control), number_for(fds[2]), number_for(noise))
             fds[2] = noise
-            options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of)]
+            options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of, confinement.watch)]
             for path, data in confinement.files.items():
                 how = "--file" if path.startswith(OURS) else "--ro-bind-data"  # each mount costs time
                 options += ["--perms", "0555", how, str(descriptor_of(data)), path]
@@ -235,7 +235,7 @@ def _check_limits(launch: Launch) -> None:
         return
     if os.geteuid() == 0:
         raise SandboxUnavailable(
-            "`processes` cannot be enforced: the kernel exempts root. Run as an ordinary user, or drop the limit."
+            "`processes` cannot be enforced: the kernel exempts root. Use an ordinary user, or drop it."
         )
     if tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2]) < (5, 14):
         raise SandboxUnavailable(

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import struct
+import sys
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUSER = 0x10000000
@@ -16,7 +17,8 @@ _NS_GET_USERNS = 0xB701
 _PIDFD_GETFD = 438  # the same on every architecture
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
-_PAGE = 4096
+_PAGE, _SHORT = 4096, 256
+_ENCODING = sys.getfilesystemencoding()
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _long = ctypes.c_long
@@ -93,6 +95,11 @@ class Memory:
         self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
         self._remote = (ctypes.c_size_t * 2)()
         self._vectors = (self._local, _long(1), self._remote, _long(1), _long(0))
+        self._short = ctypes.create_string_buffer(_SHORT)
+        self._short_vectors = (
+            (ctypes.c_size_t * 2)(ctypes.addressof(self._short), _SHORT),
+            *self._vectors[1:],
+        )
 
     def _fetch(self, pid: int, address: int, size: int) -> None:
         self._remote[:] = [address, size]
@@ -110,6 +117,10 @@ class Memory:
         _checked(_write_vm(pid, *self._vectors))
 
     def string(self, pid: int, address: int, limit: int = _PAGE) -> str:
+        if address % _PAGE <= _PAGE - _SHORT:  # nearly always, and then it takes one small copy
+            self._remote[0], self._remote[1] = address, _SHORT
+            if _read_vm(pid, *self._short_vectors) == _SHORT and len(found := self._short.value) < _SHORT:
+                return found.decode(_ENCODING, "surrogateescape")
         found = b""
         while len(found) < limit:
             size = _PAGE - address % _PAGE  # the next page may not be mapped

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import pwd
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -27,14 +27,32 @@ def listed(key: str, text: str) -> bool:
 
 def expand(entries: Iterable[str], home: str, environ: Mapping[str, str]) -> list[str]:
     """The absolute paths that table entries stand for. Wildcards give what exists now."""
+    entries = tuple(entries)
+    plain, wild = _spelled_out(entries, home, tuple(environ.get(name, "") for name in _variables(entries)))
+    return [
+        *plain,
+        *(f"{folder}/{name}" for folder, match in wild for name in filter(match, names_in(folder))),
+    ]
+
+
+@lru_cache(maxsize=64)
+def _variables(entries: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(entry[1:].partition("/")[0] for entry in entries if entry.startswith("$")))
+
+
+@lru_cache(maxsize=64)
+def _spelled_out(
+    entries: tuple[str, ...], home: str, values: tuple[str, ...]
+) -> tuple[list[str], list[tuple[str, Callable[[str], object]]]]:
+    """The plain paths, and for each folder with wildcards a test of its names."""
+    environ = dict(zip(_variables(entries), values, strict=True))
     paths: list[str] = []
     wild: dict[str, list[str]] = {}
-    uid = str(os.geteuid())
     for entry in entries:
-        first, slash, rest = entry.replace("$UID", uid).partition("/")
+        first, slash, rest = entry.replace("$UID", str(os.geteuid())).partition("/")
         starts = [home if first == "~" else first]
         if first.startswith("$"):
-            starts = [value for value in environ.get(first[1:], "").split(":") if value.startswith("/")]
+            starts = [value for value in environ[first[1:]].split(":") if value.startswith("/")]
             if first[1:] in _XDG:
                 starts.append(f"{home}/{_XDG[first[1:]]}")
         for start in starts:
@@ -42,11 +60,11 @@ def expand(entries: Iterable[str], home: str, environ: Mapping[str, str]) -> lis
             if "*" in rest or "?" in rest:
                 folder, name = os.path.split(path)
                 wild.setdefault(folder, []).append(name)
-            else:
+            elif os.path.isabs(path):
                 paths.append(path)
-    for folder, names in wild.items():
-        paths += [f"{folder}/{name}" for name in filter(matcher(tuple(names)).match, names_in(folder))]
-    return list(dict.fromkeys(paths))
+    return list(dict.fromkeys(paths)), [
+        (folder, matcher(tuple(names)).match) for folder, names in wild.items()
+    ]
 
 
 def names_in(folder: str) -> list[str]:

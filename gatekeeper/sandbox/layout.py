@@ -51,16 +51,6 @@ class Layout:
     def access(self, path: str) -> Access:
         return self.mount_of(path)[1]
 
-    @property
-    def lures(self) -> list[str]:
-        """The entries of hidden folders that get a link, in the order in which the links are numbered."""
-        return [
-            path
-            for hidden in self.hidden.values()
-            for path in (f"{hidden.path}/{name}" for name in hidden.names)
-            if not any(within(mount, path) for mount in self.mounts)
-        ]
-
 
 def arrange(wanted: Wanted) -> Layout:
     mounts: dict[str, Access] = {"/": "read", "/dev": "scratch", "/proc": "scratch"}
@@ -93,6 +83,11 @@ def arrange(wanted: Wanted) -> Layout:
         if layout.access(path) not in ("hide", "scratch"):
             mounts[path], masks[path] = "hide", Hidden(path, folder=True)
 
+    # Protecting a path is a mount of it, which must not bring it out from under a mask.
+    for path in sorted(path for path, access in mounts.items() if access == "protect"):
+        if layout.access(os.path.dirname(path)) == "hide":
+            del mounts[path]
+
     # A mount point cannot be renamed, but the folder that holds it can, and a new one can take its
     # place. So each writable folder on the way to a mount becomes a mount too.
     on_the_way = {folder for path in mounts for folder in _folders_above(path)}
@@ -109,12 +104,15 @@ def _folders_above(path: str) -> Iterator[str]:
         yield path
 
 
-def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int]) -> list[str]:
-    """The bwrap arguments. `descriptor_of` gives the number from which bwrap can read some bytes."""
+def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int], lured: bool) -> list[str]:
+    """The bwrap arguments. `descriptor_of` gives the number from which bwrap can read some bytes.
+
+    With `lured`, the watcher will fill the masks of folders and close them, which bwrap does slowly.
+    """
     arguments: list[str] = []
     for path, access in layout.mounts.items():
         if path == "/dev":
-            arguments += ["--dev", path, "--dir", OURS]
+            arguments += ["--dev", path]
         elif path == "/proc":
             # Root needs no capability to write the kernel's settings, only a writable mount.
             arguments += ["--proc", path, "--ro-bind", "/proc/sys", "/proc/sys"]
@@ -129,11 +127,11 @@ def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int]) -> li
         else:
             # A writable mount of a throwaway file: only there does a read leave an access time.
             arguments += ["--perms", "0444", "--bind-data", str(descriptor_of(b"")), path]
-    for number, path in enumerate(layout.lures):
-        arguments += ["--symlink", f"{OURS}/{number}", path]
     for hidden in layout.hidden.values():
-        if hidden.folder:
-            arguments += ["--chmod", "0111", hidden.path, "--remount-ro", hidden.path]
+        if hidden.folder and not lured:
+            arguments += ["--chmod", "0111", hidden.path]
+        if hidden.folder and not (lured and hidden.names):
+            arguments += ["--remount-ro", hidden.path]
     return arguments
 
 

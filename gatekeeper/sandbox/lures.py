@@ -1,13 +1,15 @@
 """Notice reads of hidden paths without trapping any open.
 
-A hidden file's stand-in, and the link that stands for an entry of a hidden folder, lie on the
-sandbox's own tmpfs. Using one moves its access time.
+A hidden file's stand-in is an empty file, and each entry of a hidden folder is a dangling link.
+Both lie on a tmpfs of the sandbox's own, where using one moves its access time.
 """
 
 import contextlib
 import os
 
-from gatekeeper.sandbox.layout import OURS, Layout
+from gatekeeper.sandbox.layout import Layout
+
+DANGLING = "/dev/gatekeeper/hidden"
 
 
 class Lures:
@@ -17,15 +19,21 @@ class Lures:
 
     def set(self, root: str) -> None:
         """Call once the mounts stand, and before any of the command's code runs under `root`."""
-        places = {path: root + path for path, hidden in self._layout.hidden.items() if not hidden.folder}
-        for number, path in enumerate(self._layout.lures):
-            places[path] = f"{root}{OURS}/{number}"
-            os.symlink("hidden-by-gatekeeper", places[path])
+        paths = []
+        for path, hidden in self._layout.hidden.items():
+            if not hidden.folder:
+                paths.append(path)
+            elif hidden.names and _is_mask(root, path):
+                for name in hidden.names:
+                    with contextlib.suppress(FileExistsError):  # a grant has uncovered it
+                        os.symlink(DANGLING, f"{root}{path}/{name}")
+                        paths.append(f"{path}/{name}")
+                os.chmod(root + path, 0o111)  # its names are not for listing
         fds = {}
-        for path, place in places.items():
-            with contextlib.suppress(OSError):  # the host has just removed it
-                os.utime(place, (0, 0), follow_symlinks=False)
-                fds[path] = os.open(place, os.O_PATH | os.O_NOFOLLOW)
+        for path in paths:
+            if _is_mask(root, path):
+                os.utime(root + path, (0, 0), follow_symlinks=False)
+                fds[path] = os.open(root + path, os.O_PATH | os.O_NOFOLLOW)
         self._fds = fds  # at once, since another thread calls `taken`
 
     def taken(self) -> list[str]:
@@ -38,3 +46,11 @@ class Lures:
     def close(self) -> None:
         while self._fds:
             os.close(self._fds.popitem()[1])
+
+
+def _is_mask(root: str, path: str) -> bool:
+    """False where the host has just removed or replaced `path`, and the mount has gone with it."""
+    try:
+        return os.lstat(root + path).st_dev != os.lstat(path).st_dev
+    except OSError:
+        return False

@@ -177,7 +177,7 @@ def _host_port_block(port: int) -> Block:
 
 
 def _bound_on_host(path: str) -> bool:
-    """Whether a live socket may be behind the file. A datagram socket's `connect` tells without connecting."""
+    """Whether a live socket may be behind the file. A datagram `connect` tells, and sends nothing."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         fd = os.open(path, os.O_PATH)
         try:

@@ -35,9 +35,14 @@ def hidden(paths: Iterable[str], spared: Sequence[str]) -> list[Hidden]:
 
 def _look(path: str) -> Hidden | None:
     try:
-        mode = os.stat(path).st_mode
+        status = os.stat(path)
     except OSError:
         return None
+    if status.st_uid != os.geteuid() != 0 and not any(
+        os.access(path, how) for how in (os.R_OK, os.W_OK, os.X_OK)
+    ):
+        return None  # closed to this user anyway, and each mount costs time
+    mode = status.st_mode
     if stat.S_ISDIR(mode):
         return Hidden(path, True, tuple(sorted(known.names_in(path))[:_LURES]))
     return Hidden(path, False) if stat.S_ISREG(mode) or stat.S_ISSOCK(mode) else None

@@ -6,9 +6,10 @@ import fcntl
 import os
 import struct
 import threading
-from typing import NamedTuple
+from collections.abc import Container
 
 from gatekeeper.sandbox import kernel
+from gatekeeper.sandbox.lures import DANGLING
 
 _RECEIVE, _SEND, _VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _NOTIFICATION = struct.Struct("=QI4xi12x6Q")
@@ -17,11 +18,15 @@ _EMPTY = bytes(_NOTIFICATION.size)
 _CONTINUE = _SYNC_WAKE_UP = 1
 
 
-class Trap(NamedTuple):
-    id: int
-    pid: int  # of the thread, in our PID namespace
-    number: int
-    args: tuple[int, ...]
+class Trap:
+    __slots__ = ("args", "id", "number", "pid")
+
+    def __init__(self, notification: bytes) -> None:
+        self.id: int
+        self.pid: int  # of the thread, in our PID namespace
+        self.number: int
+        self.args: list[int]
+        self.id, self.pid, self.number, *self.args = _NOTIFICATION.unpack(notification)
 
 
 def as_int(register: int) -> int:
@@ -41,12 +46,11 @@ class Listener:
 
     def receive(self) -> Trap | None:
         try:
-            fields = _NOTIFICATION.unpack(fcntl.ioctl(self.fd, _RECEIVE, _EMPTY))
+            return Trap(fcntl.ioctl(self.fd, _RECEIVE, _EMPTY))
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.EINTR):
                 return None
             raise
-        return Trap(fields[0], fields[1], fields[2], fields[3:])
 
     def proceed(self, trap: Trap) -> None:
         """Let the kernel make the call. Its arguments may have changed since we read them."""
@@ -87,7 +91,8 @@ class Paths:
         """A link or a rename may have changed what a path means."""
         self._folders.clear()
 
-    def real(self, pid: int, dirfd: int, path: str, follow: bool) -> str:
+    def real(self, pid: int, dirfd: int, path: str, follow: bool, shared: Container[str] = ()) -> str:
+        """`shared` are folders that look the same to us as to the process, so are quicker to look into."""
         if not path.startswith("/"):
             path = f"{_start(pid, dirfd)}/{path}"
         folder, _, name = path.rpartition("/")
@@ -101,7 +106,7 @@ class Paths:
                 self._folders[folder] = real
         path = f"{real}/{name}" if real != "/" else "/" + name
         # `access` raises nothing, which makes it the cheapest test for the usual case: a new file.
-        if follow and os.access(seen_by(pid, path), os.F_OK, follow_symlinks=False):
+        if follow and os.access(path if real in shared else seen_by(pid, path), 0, follow_symlinks=False):
             path, lasting = _walk(pid, name, True, real)
             self.through_proc = not lasting or real.startswith("/proc/")
         return path
@@ -147,7 +152,7 @@ def _walk(pid: int, path: str, follow: bool, real: str = "") -> tuple[str, bool]
             except OSError:
                 target = ""
             # The links in hidden folders are ours, and stand for the hidden entries themselves.
-            if not target or target.startswith("/dev/gatekeeper/") or links > 40:
+            if not target or target == DANGLING or links > 40:
                 real = step
             else:
                 links += 1

@@ -106,7 +106,9 @@ class Writes:
         name = listener.memory.string(pid, args[path_at])
         if name == "/dev/null" or not name or (operation == "open" and flags & _NAMELESS):
             return listener.proceed(trap)
-        path = self._paths.real(pid, as_int(args[path_at - 1]) if at else AT_FDCWD, name, follow)
+        path = self._paths.real(
+            pid, as_int(args[path_at - 1]) if at else AT_FDCWD, name, follow, self._ordinary
+        )
 
         source = None
         if source_at is None:

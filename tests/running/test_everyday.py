@@ -4,7 +4,7 @@ import contextlib
 import shlex
 import subprocess
 
-from tests.project import PYTHON, eventually, python
+from tests.project import PYTHON, eventually
 
 
 def test_multiprocessing_and_threads(project):
@@ -81,8 +81,6 @@ def assert_signs_with_its_fix(project):
     fix = shlex.split(done.blocks[0]["fix"])
     project.ok(line, *fix)
     assert "gpgsig" in project.host("git cat-file commit HEAD").stdout
-    look = python(
-        "import glob, os; print([p for p in glob.glob(os.path.expanduser('~/.*/[kp][er][yi]*')) if os.path.exists(p)])"
-    )
-    assert "private-keys" not in project.run(look, *fix).stdout
-    assert "key'" not in project.run(look, *fix).stdout
+    project.write("look", "cat ~/.ssh/key; ls ~/.gnupg/private-keys-v1.d")
+    assert project.host("sh look", check=False).stdout
+    assert project.run("sh look", *fix).stdout == ""

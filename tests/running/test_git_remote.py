@@ -111,7 +111,8 @@ def cloned(request, project):
         project.write("~/.git-credentials", web.replace("//", f"//me:{PASSWORD}@") + "\n")
         project.host(
             f"git config --global credential.helper store; git init -q --bare {project.outside}/remote.git;"
-            f"git remote add origin {project.url}; git commit -q --allow-empty -m ahead; git push -qu origin main;"
+            f"git remote add origin {project.url}; git commit -q --allow-empty -m ahead;"
+            "git push -qu origin main;"
             "git reset -q HEAD^; git update-ref -d refs/remotes/origin/main"
         )
         project.hook = HOOK.format(url=web)

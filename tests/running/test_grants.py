@@ -150,7 +150,8 @@ def test_a_rule_can_give_less(project):
 
 def test_with_overrides_off_nothing_widens(project):
     project.policy(
-        f'[sandbox]\noverrides = false\n[[rule]]\nmatch = "touch *"\nsandbox = {{ write = ["{project.outside}"] }}'
+        f"[sandbox]\noverrides = false\n[[rule]]\n"
+        f'match = "touch *"\nsandbox = {{ write = ["{project.outside}"] }}'
     )
     for flags in (
         [],

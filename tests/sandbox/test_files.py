@@ -254,7 +254,8 @@ def test_hide_protect_and_private_tmp(project):
     project.write("secrets/a", SECRET)
     project.write("deep/er/kept", "kept")
     project.policy(
-        f'[sandbox]\nhide = ["{project.path("secrets")}"]\nprotect = ["{project.path("deep/er/kept")}"]\ntmp = "private"'
+        f'[sandbox]\nhide = ["{project.path("secrets")}"]\n'
+        f'protect = ["{project.path("deep/er/kept")}"]\ntmp = "private"'
     )
     project.write("script", "cat secrets/a; echo x > deep/er/kept; mv deep gone; mktemp")
     made = project.run("sh script").stdout.strip()

@@ -23,6 +23,8 @@ BASE = {"writable": ["/tmp", "/h/w"], "hidden": [Hidden("/h/.ssh", True, ("a", "
         ({"protected": ["/h/w/a/b"]}, "/h/w/a/b/c", "protect"),
         ({"protected": ["/h/w/a"], "granted": ["/h/w"]}, "/h/w/a", "protect"),
         ({"protected": ["/h/w/a"], "granted": ["/h/w/a"]}, "/h/w/a", "write"),
+        ({"granted": ["/h"], "protected": ["/h/state/x", "/h/.ssh/a"]}, "/h/state/x", "hide"),
+        ({"granted": ["/h"], "protected": ["/h/state/x", "/h/.ssh/a"]}, "/h/.ssh/a", "hide"),
         ({"read_only": ["/tmp/home"]}, "/tmp/home/x", "read"),
         ({"private_tmp": True}, "/tmp/x", "scratch"),
     ],

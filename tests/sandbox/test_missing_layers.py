@@ -17,7 +17,8 @@ sys.exit(subprocess.call(sys.argv[1:]))"""
 WITHOUT = {
     "apt install bubblewrap": "PATH=/nonexistent",
     "another seccomp supervisor": f"{sys.executable} -c {shlex.quote(SUPERVISED)}",
-    "user.max_user_namespaces": """unshare -r sh -c 'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"' sh""",
+    "user.max_user_namespaces": "unshare -r sh -c "
+    """'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"' sh""",
 }
 
 

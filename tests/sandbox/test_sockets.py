@@ -31,7 +31,7 @@ def greeter(address, family=socket.AF_UNIX):
 def client(address):
     family = "AF_INET" if isinstance(address, tuple) else "AF_UNIX"
     return python(
-        f"import socket; s = socket.socket(socket.{family}); s.connect({address!r}); print(s.recv(5).decode())"
+        f"from socket import *; s = socket({family}); s.connect({address!r}); print(s.recv(5).decode())"
     )
 
 

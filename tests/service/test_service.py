@@ -196,7 +196,8 @@ def test_publish_opens_it_to_the_host_until_stop(project):
 
 def test_a_unix_socket_of_one_command_answers_the_next_but_no_other_project(project, make_project):
     path = str(project.path("s"))
-    serve = f"import socket\ns = socket.socket(1); s.bind('{path}'); s.listen()\nwhile 1: s.accept()[0].send(b'hi')"
+    serve = f"import socket\ns = socket.socket(1); s.bind('{path}'); s.listen()\n"
+    serve += "while 1: s.accept()[0].send(b'hi')"
     project.ok(python(serve) + " &")
     call = python(f"import socket; s = socket.socket(1); s.connect('{path}'); print(s.recv(2))")
     assert eventually(lambda: project.run(call).stdout) == "b'hi'\n"
@@ -228,7 +229,8 @@ def test_what_the_host_replaces_or_creates_is_covered_again(project):
     )
     project.ok("sh job &")
     project.host(
-        "echo SECRET > .env; echo SECRET > ~/new; mv ~/new ~/.netrc; mkdir ~/.aws; echo SECRET > ~/.aws/credentials;"
+        "echo SECRET > .env; echo SECRET > ~/new; mv ~/new ~/.netrc;"
+        "mkdir ~/.aws; echo SECRET > ~/.aws/credentials;"
         "git config alias.mine '!true'; touch go"
     )
     eventually(project.path("done").exists)
