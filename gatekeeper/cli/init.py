@@ -34,7 +34,9 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         caller.out(text.rstrip("\n"))
         return 0
     _create(places.project_policy, text.encode())
-    step = "Its allow rules wait for `gatekeeper trust`." if waiting else "It only tightens, so it holds now."
+    step = (
+        "What it loosens waits for `gatekeeper trust`." if waiting else "It only tightens, so it holds now."
+    )
     caller.out(f"Wrote {visible(places.project_policy)}. {step}")
     return 0
 

@@ -105,8 +105,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         actions,
         "replay",
         "count what a policy would do to past commands",
-        "Reads transcripts of Claude Code, Codex, Copilot CLI and Gemini CLI, histories of bash, zsh and fish,\n"
-        'and {"command": ...} lines. The policy flags make the draft, which is compared with today\'s policy.',
+        "Reads transcripts of Claude Code, Codex, Copilot CLI and Gemini CLI, histories of bash, zsh and\n"
+        'fish, and {"command": ...} lines. The policy flags make a draft, to compare with the policy today.',
         "~/.bash_history",
         "--unmatched ask ~/.codex/sessions",
         "--policy draft.toml ~/.claude/projects",

@@ -131,7 +131,7 @@ def test(args: argparse.Namespace, caller: Caller) -> int:
         raise UsageError("--expect needs a LINE to decide. Add one, in quotes.")
     scene = scene_of(args, caller)
     policy, lines = scene.policy, Lines(scene.policy.rules)
-    failures = list(review.failed_examples(policy, scene.places, lines))
+    failures = list(review.failed_examples(policy, lines))
     warnings = list(review.warnings(policy, scene.places, lines))
     rows, decided = [], []
     for line in args.lines:

@@ -20,7 +20,7 @@ from gatekeeper.policy.stores import saved_path
 from gatekeeper.text import visible
 from gatekeeper.tools import review
 from gatekeeper.tools.describe import Lines, same, sandbox_text, verb
-from gatekeeper.tools.saving import Saving, remove_grant, savings
+from gatekeeper.tools.saving import Saving, remove_grant, save, savings
 
 
 def _beneath(flags: Flags) -> Flags:
@@ -55,11 +55,7 @@ def add(args: argparse.Namespace, caller: Caller) -> int:
     wanted = list(savings(flags))
     if not wanted:
         raise UsageError("nothing to add. Try: gatekeeper rules add allow 'git push origin *'")
-    for pattern, decision, sandbox in wanted:
-        if pattern is not None:
-            policy.save_rule(places, pattern, decision, sandbox)
-        for key, value in sandbox.items() if pattern is None else ():
-            policy.save_grant(places, key, value)
+    save(places, wanted)
     loaded = policy.load(places, _beneath(flags))
     texts = {saving.pattern and Pattern(saving.pattern).text for saving in wanted}
     found = review.warnings(loaded, places, Lines(loaded.rules))
@@ -113,17 +109,15 @@ def _rules_elsewhere(loaded: Policy, places: Places, patterns: list[Pattern]) ->
     rules = [rule for rule in loaded.rules if rule.layer != "project"]
     rules += read_layer(project, "project", places.home, places.workspace).rules
     lines = Lines(rules)
-    for rule, pattern in ((rule, pattern) for rule in rules for pattern in rule.patterns):
+    for rule, pattern in ((each, pattern) for each in rules for pattern in each.patterns):
         if any(same(pattern, wanted) for wanted in patterns):
             fix = "Remove it there."
             if rule.layer == "packs":
                 name = os.path.basename(rule.source).removesuffix(".toml")
                 fix = f'It is shipped: packs = ["-{name}"] in your policy drops its whole pack.'
                 if rule.decision == "ask":
-                    fix += (
-                        f" To stop this prompt alone: gatekeeper rules add allow {shlex.quote(pattern.text)}"
-                    )
-            yield f"{lines.place(rule, pattern)}: {verb(rule)} `{visible(pattern.text)}` stays. {visible(fix)}"
+                    fix += f" Or: gatekeeper rules add allow {shlex.quote(pattern.text)}"
+            yield visible(f"{lines.place(rule, pattern)}: {verb(rule)} `{pattern.text}` stays. {fix}")
 
 
 def _grants_elsewhere(loaded: Policy, grants: list[Saving]) -> Iterator[str]:

@@ -23,10 +23,8 @@ def _probes(key: str) -> dict[str, list[list[str]]]:
     lines = list(table("broad")[key])
     if key == "runs_anything":
         lines += [f"{name.replace(':', ' ')} ANY" for name in by_name("commands", "wrappers")]
-        shells = [name for names in table("commands")["shells"] for name in names.split()]
-        programs = {**dict.fromkeys(shells, {"code": ["-c"]}), **by_name("commands", "interpreters")}  # noqa: RUF024
-        for name, entry in programs.items():
-            lines += [f"{name} {option} ANY" for option in ("", "-", *entry["code"])]
+        for name, entry in (by_name("commands", "shells") | by_name("commands", "interpreters")).items():
+            lines += [f"{name} {option} ANY" for option in ("", "-", *entry.get("code", ["-c"]))]
     probes: dict[str, list[list[str]]] = {}
     for words in map(str.split, lines):
         probes.setdefault(words[0], []).append(words)
@@ -36,7 +34,7 @@ def _probes(key: str) -> dict[str, list[list[str]]]:
 def _covered(pattern: Pattern, key: str) -> str | None:
     """A command of the list `key` that `pattern` matches."""
     probes = _probes(key)
-    if WILD in pattern.name.rstrip(WILD) or pattern.name.endswith(WILD):
+    if WILD in pattern.name:
         names = [name for name in probes if fits(pattern.name, name) or name == family(pattern.name)]
     else:
         names = [pattern.name, family(pattern.name)]
@@ -68,15 +66,21 @@ def broad_rule(rule: Rule, pattern: Pattern, places: Places) -> Iterator[str]:
     if anything:
         effect = "any code gets its grant" if grant else "it allows any code"
         yield f"{shown} covers `{anything}`, so {effect}. Name the script or the subcommand."
-    elif _is_precious(grant, places):
-        relative = "/" in pattern.words[0] and not pattern.words[0].startswith(("/", "~"))
-        if relative or _covered(pattern, "runs_workspace_code"):
-            yield (
-                f"{shown} runs the workspace's code, which any command can edit, and its grant is worth "
-                "stealing. Grant it for one run, with a flag."
-            )
+    elif _is_precious(grant, places) and (_is_script(pattern) or _covered(pattern, "runs_workspace_code")):
+        yield (
+            f"{shown} runs the workspace's code, which any command can edit, and its grant is worth "
+            "stealing. Grant it for one run, with a flag."
+        )
     if rule.decision != "ask":
         yield from (f"{shown}: {text}" for text in broad_sandbox(grant, places, one_program=True))
+
+
+def _is_script(pattern: Pattern) -> bool:
+    """Whether the program, or the script that it interprets, has a relative path."""
+    program, *rest = pattern.words
+    interprets = any(family(pattern.name) in by_name("commands", key) for key in ("shells", "interpreters"))
+    scripts = [program] * ("/" in program) + rest[:1] * interprets
+    return any(not script.startswith(("/", "~", "-")) for script in scripts)
 
 
 def _is_precious(grant: Mapping[str, Any], places: Places) -> bool:

@@ -84,6 +84,9 @@ def _tasks(kind: Mapping[str, Any], found: list[str], workspace: str, verdict: s
 
 
 def _array(key: str, groups: Mapping[str, list[str]]) -> Iterator[str]:
+    if not any(groups.values()):
+        yield f"{key} = []"
+        return
     yield f"{key} = ["
     seen: set[str] = set()
     for name, patterns in groups.items():
@@ -117,7 +120,11 @@ def propose(places: Places, unmatched: str | None) -> str:
         rows += ["", "# Packs that may suit this project. Each gives a program something of yours."]
         rows += [f"#   {name}: {pack(name, places.home, workspace).values['description']}" for name in packs]
         rows.append(f"# packs = {json.dumps(packs)}")
-    rows += ["", "[rules]", "# By their names, these change something outside the workspace."]
+    rows += [
+        "",
+        "[rules]",
+        "# These need consent: commands that look as if they reach outside the workspace.",
+    ]
     rows += _array("ask", patterns("ask"))
     rows += ["", '# Never run, from a script or a Makefile either. For example: "terraform destroy *"']
     rows += ["deny = []", ""]

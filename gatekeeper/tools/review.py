@@ -49,8 +49,8 @@ def warnings(policy: Policy, places: Places, lines: Lines) -> Iterator[Finding]:
         yield Finding("limit", None, "the policy", f"{error}. Merge similar rules with `*`.")
 
 
-def failed_examples(policy: Policy, places: Places, lines: Lines) -> Iterator[Finding]:
-    """Loading has checked those of every other layer."""
+def failed_examples(policy: Policy, lines: Lines) -> Iterator[Finding]:
+    """Loading has checked those of every other layer. The packs' assume an ordinary place."""
     for rule in (rule for rule in policy.rules if rule.layer == "packs"):
-        for _, _, cause in contradictions(rule, places.home, places.workspace):
+        for _, _, cause in contradictions(rule, "/home/user", "/home/user/project"):
             yield Finding("example", rule.patterns[0].text, lines.place(rule, rule.patterns[0]), cause)

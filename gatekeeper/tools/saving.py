@@ -1,11 +1,14 @@
 """Turn the flags of one command into saved rules and grants."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from gatekeeper.errors import PolicyError
 from gatekeeper.places import Places
-from gatekeeper.policy import Flags, Override, Verdict
+from gatekeeper.policy import Flags, Override, Verdict, save_grant, save_rule
+from gatekeeper.policy.layer import read_layer
 from gatekeeper.policy.rules import compile_pattern
+from gatekeeper.policy.source import Source
 from gatekeeper.policy.stores import _is_for, _listed, _saved
 
 
@@ -34,6 +37,29 @@ def savings(flags: Flags) -> Iterator[Saving]:
     if shared and not any(given.values()):
         yield Saving(None, None, shared)
     yield from (Saving(o.rule, None, _sandbox(o)) for o in flags.overrides if o.rule is not None)
+
+
+def save(places: Places, wanted: Sequence[Saving]) -> None:
+    """All are tried first, so that a bad one saves none."""
+    import tomli_w
+
+    for pattern, _, sandbox in wanted:
+        try:
+            data = tomli_w.dumps({"description": pattern or "", "sandbox": sandbox}).encode()
+        except UnicodeEncodeError:
+            raise PolicyError(
+                "not saved: TOML cannot hold bytes that are not UTF-8. Write `*` there."
+            ) from None
+        try:
+            read_layer(Source("", data), "saved", places.home, places.workspace)
+        except PolicyError as error:
+            raise PolicyError(f"not saved: {str(error).partition(' ')[2]}") from None
+    for pattern, decision, sandbox in wanted:
+        if pattern is not None:
+            save_rule(places, pattern, decision, sandbox)
+        else:
+            for key, value in sandbox.items():
+                save_grant(places, key, value)
 
 
 def remove_grant(places: Places, pattern: str | None, sandbox: Mapping[str, Any]) -> bool:

@@ -14,7 +14,7 @@ from gatekeeper.policy.wildcards import WILD, fits
 from gatekeeper.shell.model import ParseError
 from gatekeeper.tools.describe import conditions, same
 
-MAX_COMPARISONS = 200_000
+MAX_COMPARISONS = 100_000
 
 # Stands for `*`. No rule names it, so a rule that matches it matches any word there.
 _ANY = "0any0word0"
@@ -26,10 +26,16 @@ class Shadow(NamedTuple):
     effect: str
 
 
+def _named(pattern: Pattern) -> list[str]:
+    """Its operands, and its options under their one name, with their values."""
+    reading = pattern.reading
+    options = (text for option in reading.options for text in (option.name, option.value) if text)
+    return [*(pattern.words[at] for at in reading.operands), *options]
+
+
 def _needs(pattern: Pattern) -> list[str]:
     """Text that begins some word of each pattern that this one covers."""
-    heads = (pattern.words[at].partition(WILD)[0] for at in pattern.reading.operands)
-    return [head[:64] for head in heads if head]
+    return [head[:64] for word in _named(pattern) if (head := word.partition(WILD)[0])]
 
 
 class _Rivals:
@@ -44,7 +50,8 @@ class _Rivals:
             self._filed.setdefault((WILD if WILD in name else name, need), []).append(entry)
 
     def of(self, pattern: Pattern) -> list[Entry]:
-        heads = {"", *(word[:end] for word in pattern.words[1:] for end in range(min(len(word), 64) + 1))}
+        words = {*pattern.words[1:], *_named(pattern)}
+        heads = {"", *(word[:end] for word in words for end in range(min(len(word), 64) + 1))}
         names = {pattern.name} if pattern.name == REDIRECTION else {pattern.name, WILD}
         return sorted(
             entry for name in names for head in heads for entry in self._filed.get((name, head), ())
@@ -66,9 +73,12 @@ def shadows(rules: Sequence[Rule], context: Context) -> Iterator[Shadow]:
         if compared > MAX_COMPARISONS:
             raise TooMuch(f"the search for shadowed rules stopped after {MAX_COMPARISONS:,} comparisons")
         others = [other for other in others if fits(other.pattern.name, entry.pattern.name)]
+        outranked = [ask for ask in others if ask.rule.decision == "ask" and _outranks(entry, ask)]
         calls = None
+        # Conditions can be tried on the one command of an exact rule, but not on all that `*` may be.
+        exact = not entry.pattern.open and WILD not in "".join(entry.pattern.words)
         for other in sorted(others, key=lambda other: other.rule.decision != "deny"):
-            if not conditions(other.rule) and (effect := _effect(entry, other, others)):
+            if (exact or not conditions(other.rule)) and (effect := _effect(entry, other, outranked)):
                 calls = _witnesses(entry.pattern, context) if calls is None else calls
                 if calls and all(_matches(matcher, other, call) for call in calls):
                     yield Shadow(entry, other, effect)
@@ -80,7 +90,7 @@ def _outranks(allow: Entry, ask: Entry) -> bool:
     return above and allow.pattern.names_all_of(ask.pattern)
 
 
-def _effect(ours: Entry, theirs: Entry, others: Sequence[Entry]) -> str:
+def _effect(ours: Entry, theirs: Entry, outranked: Sequence[Entry]) -> str:
     """What becomes of `ours` if `theirs` matches all that it does, or ""."""
     mine, other = ours.rule.decision, theirs.rule.decision
     if mine != other:
@@ -97,8 +107,7 @@ def _effect(ours: Entry, theirs: Entry, others: Sequence[Entry]) -> str:
         return "is a repeat" if stands and theirs.order < ours.order else ""
     if mine == "ask":  # a narrower ask outlasts the allow that silences a wider one
         return ""
-    asks = (ask for ask in others if ask.rule.decision == "ask" and mine == "allow")
-    return "" if any(_outranks(ours, ask) and not _outranks(theirs, ask) for ask in asks) else "adds nothing"
+    return "adds nothing" if mine == "deny" or all(_outranks(theirs, ask) for ask in outranked) else ""
 
 
 def _witnesses(pattern: Pattern, context: Context) -> list[Call]:

@@ -1,0 +1,100 @@
+"""The figures of docs/limits.md: `python -m tests.tools.growth`. It takes a few minutes.
+
+Each is the median of three whole processes, with no service, under a cap on the address space.
+"""
+
+import json
+import os
+import resource
+import statistics
+import subprocess
+import tempfile
+
+from tests.project import Project
+
+MB = 1 << 20
+FILE = "input"
+
+
+def heredoc(size):
+    return "wc -c <<'END'\n" + ("x" * 63 + "\n") * (size // 64) + "END\n"
+
+
+def rules(count):
+    return f"[rules]\nallow = {[f't{n % 100} s{n} *' for n in range(count)]}"
+
+
+def history(count):
+    return "".join(f"git -C d{n} status && go test ./p{n} | tail -5\n" for n in range(count))
+
+
+CHECK, RUN = ["check", "--file", FILE], ["run", "--file", FILE]
+LOAD = ["check", "--policy", FILE, "ls"]
+GROWING = [
+    ("`check` of a heredoc, bytes", CHECK, heredoc, (10_000, 100_000, 1_000_000)),
+    ("`run` of a heredoc, bytes", RUN, heredoc, (10_000, 100_000, 1_000_000)),
+    ("`check`, arguments", CHECK, lambda n: "ls" + " file.text" * n, (1000, 10_000, 100_000)),
+    ("`check`, commands", CHECK, lambda n: "grep -n foo src/file.txt;" * n, (400, 4000, 40_000)),
+    ("`check`, levels of `$( )`", CHECK, lambda n: "echo $(" * n + "a" + ")" * n, (1, 10, 100)),
+    ("`check`, rules", LOAD, rules, (100, 1000, 10_000)),
+    ("`rules test`, rules", ["rules", "test", "--policy", FILE], rules, (100, 1000, 10_000)),
+    ("`rules replay`, distinct lines", ["rules", "replay", FILE], history, (500, 5000, 50_000)),
+]
+REFUSED = [
+    ("a line of 3 MB", CHECK, lambda: "a;" * (3 * MB // 2)),
+    ("100,000 levels of `$( )`", CHECK, lambda: "$(" * 100_000 + ")" * 100_000),
+    ("1,000 `env` before a command", CHECK, lambda: "env " * 1000 + "a"),
+    ("100,000 `env` before a command", CHECK, lambda: "env " * 100_000 + "a"),
+    ("1,000 `eval` before a command", CHECK, lambda: "eval " * 1000 + "a"),
+    ("100,000 `eval` before a command", CHECK, lambda: "eval " * 100_000 + "a"),
+    ("50,001 rules", LOAD, lambda: rules(50_001)),
+    ("400,000 rules", LOAD, lambda: rules(400_000)),
+    ("a policy of 9 MB", LOAD, lambda: "#" * 9 * MB),
+    ("a `--batch` row of 17 MB", ["check", "--batch"], lambda: json.dumps({"command": "a" * 17 * MB})),
+]
+
+
+def write(project, make, *size):
+    """In a child, since a process's peak memory is handed down to those that it starts."""
+    if (child := os.fork()) == 0:
+        project.write(FILE, make(*size))
+        os._exit(0)
+    os.waitpid(child, 0)
+
+
+def measure(project, args, statuses):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (512 * MB, 512 * MB))
+
+    usages = []
+    for _ in range(3):
+        with open(project.path(FILE)) as file:
+            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            process = project.spawn(*args, stdin=file, preexec_fn=cap, **quiet)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        assert process.returncode in statuses, (args, process.returncode)
+        usages.append(usage)
+    seconds = statistics.median(usage.ru_utime + usage.ru_stime for usage in usages)
+    return f"{seconds:.2f} s, {statistics.median(usage.ru_maxrss for usage in usages) / 1024:.0f} MB"
+
+
+def main():
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as root:
+        project = Project(root, service=False)
+        write(project, lambda: "ls")
+        print(f"| `check ls` | {measure(project, CHECK, [0])} |", flush=True)
+        for name, args, make, sizes in GROWING:
+            cells = []
+            for size in sizes:
+                write(project, make, size)
+                cells.append(f"{size:,}: {measure(project, args, [0])}")
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        for name, args, make in REFUSED:
+            write(project, make)
+            status = 1 if args is CHECK else 2 if args is LOAD else 0
+            print(f"| {name} | {measure(project, args, [status])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
