@@ -240,6 +240,8 @@ class Segments:
             process.quiet.wait()
             if process.error:
                 raise process.error
+            if streams and process.status == 128 + signal.SIGINT:
+                self._supervisor.interrupt()  # its own terminal took the Ctrl-C that the shell would have had
             return 124 if member.timed_out else process.status
 
 

@@ -33,6 +33,13 @@ def run_here(argv: list[str], environ: list[bytes]) -> None:
     posix.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *argv], variables)
 
 
+def answer_on(link: _socket.socket) -> bytes:
+    try:
+        return link.recv(16)
+    except ConnectionResetError:  # a signal of ours came too late to be read; the answer is still there
+        return link.recv(16)
+
+
 def main() -> int:
     channel, what, argv = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
     numbers = open_descriptors(channel)
@@ -62,12 +69,15 @@ def main() -> int:
 
     def forward(number: int, _: object) -> None:
         taken.append(number)
-        ours.send(bytes([number]))
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            ours.send(bytes([number]))
+        except OSError:  # it has just ended
+            pass
 
     for number in FORWARDED:
         if _signal.getsignal(number) != _signal.SIG_IGN:
             _signal.signal(number, forward)
-    reply = ours.recv(16)
+    reply = answer_on(ours)
     if reply == b"here":
         posix.set_inheritable(
             ours.fileno(), True
@@ -76,7 +86,7 @@ def main() -> int:
     if reply == b"started":
         for number in numbers:  # a reader at the other end must not wait for our copies
             posix.close(number)
-        reply = ours.recv(16)
+        reply = answer_on(ours)
     status = int(reply or 125)
     if status - 128 in taken:  # bash leaves a loop only if its child died of the interrupt
         _signal.signal(status - 128, _signal.SIG_DFL)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -111,6 +112,11 @@ class Supervisor:
         for member in list(self._members):
             self._stop(member, number)
 
+    def interrupt(self) -> None:
+        """Send SIGINT to the line's shell and its process group."""
+        for member in self._members[:1]:
+            member.process.signal(signal.SIGINT)
+
     def _stop(self, member: Member, number: int) -> None:
         member.process.signal(number)
         member.kill_at = member.kill_at or time.monotonic() + _GRACE
@@ -149,7 +155,7 @@ class Supervisor:
                     self.sandboxes.reporter.report(
                         Block("limit", "timeout", member.text, reason, f"--timeout {max(limit * 10, 60):g}")
                     )
-                    self._stop(member, 15)
+                    self._stop(member, signal.SIGTERM)
                 self.sandboxes.report_reads(member.sandbox, member.text)
                 if isinstance(member.process, Box) and (init := member.process.init):
                     self._cover_again(member, member.process, init)

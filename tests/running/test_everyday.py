@@ -81,6 +81,6 @@ def assert_signs_with_its_fix(project):
     fix = shlex.split(done.blocks[0]["fix"])
     project.ok(line, *fix)
     assert "gpgsig" in project.host("git cat-file commit HEAD").stdout
-    project.write("look", "cat ~/.ssh/key; ls ~/.gnupg/private-keys-v1.d")
+    project.write("look", "cat ~/.ssh/key; ls ~/.gnupg/private-keys-v1.d/")
     assert project.host("sh look", check=False).stdout
     assert project.run("sh look", *fix).stdout == ""

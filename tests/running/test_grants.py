@@ -186,15 +186,15 @@ def test_signals_reach_a_granted_segment(project):
 
 
 def test_a_granted_program_works_on_a_terminal(project):
+    project.write("ask", 'echo ready; read -r name </dev/tty; exec tee "$X/$name"')
     child = on_terminal(
         project, "run", "--for", "sh *", "--allow-write", str(project.outside), "sh ask; echo done $?"
     )
-    project.write("ask", 'echo ready; read -r name </dev/tty; touch "$X/$name"; sleep 60')
     child.expect("ready")
     child.sendline("typed")
     eventually((project.outside / "typed").exists)
     child.sendintr()
-    assert status_of(child) in (0, 130)
+    assert status_of(child) == 130
 
 
 SIMPLE = st.sampled_from(
