@@ -55,6 +55,17 @@ def test_completing_a_layout_around_older_files_costs_only_head(scene, ticking):
     assert (scene.root / "src/config").read_text() == scene.evil_config
 
 
+def test_a_line_answers_for_a_config_that_appeared_while_it_was_idle(scene):
+    line = scene.line()
+    line.guard.tick()
+    let_writes_land()
+    scene.sh("mkdir r")
+    (scene.root / "r/config").write_text(scene.evil_config)
+    let_writes_land()
+    line.layout("r")
+    assert list(line.finish()) == ["r/config"]
+
+
 def test_a_shared_folder_needs_no_head(scene):
     line = scene.line()
     line.mkdir("c/objects")
