@@ -51,7 +51,7 @@ class Approvals:
         lasting = self.rules_for(request, "session")
         saved = self.rules_for(request, "saved") if request.flags.defaults else []
         if lasting:
-            self._screen.line(("faint", "  to remember it: "), "allow ", ", ".join(f"`{r}`" for r in lasting))
+            self._screen.fact("  remembered as: ", ", ".join(f"allow `{rule}`" for rule in lasting))
         choices = {"o": "once", "s": "until I quit", "a": "always in this project", "n": "no"}
         offered = {"o": True, "s": lasting, "a": saved, "n": True}
         key = self._screen.choose({key: text for key, text in choices.items() if offered[key]})
@@ -103,13 +103,13 @@ class Approvals:
             screen.line(("ask", "  ask    "), ("strong", first))
             for row in rest:
                 screen.line(("faint", "       | "), ("strong", row))
-            screen.line(("faint", "         why: "), wording.ruling(segment, places))
+            screen.fact("         why: ", wording.ruling(segment, places))
             if grant := wording.grant(segment, decision):
-                screen.line(("faint", "         gets: "), grant)
+                screen.fact("         gets: ", grant)
             for name, value in _values(segment.text, request).items():
-                screen.line(("faint", "         where: "), f"{name} is {shorten(repr(value), 400)}")
+                screen.fact("         where: ", f"{name} is {shorten(repr(value), 400)}")
             if segment.text in stakes:
-                screen.line(("faint", "         at stake: "), ("warning", stakes[segment.text]))
+                screen.fact("         at stake: ", stakes[segment.text], "warning")
         if not decision.base.enabled:
             screen.line(("warning", "  The whole line runs with no sandbox."))
 
@@ -121,18 +121,20 @@ class Approvals:
         return at_stake([segment for segment in decision.segments if segment.text in texts], self._session)
 
     def of_question(self, asked: Open) -> None:
-        screen, question = self._screen, asked.question
+        screen, question, who = self._screen, asked.question, wording.who(asked.question.origin)
         choices = {"o": "once", "s": "until I quit", "a": "always in this project", "n": "no", "l": "later"}
         where = ("faint", f" in {wording.short_path(question.cwd, self._session.places)}")
         rules: list[str] = []
         if question.kind == "host":
-            screen.line(("warning", f"{question.origin} wants to reach {question.target}"), where)
+            screen.line(("warning", f"{who} wants to reach {question.target}"), where)
             screen.quote(question.segment)
             screen.line(("faint", f"  {question.reason}"))
         else:
-            screen.line(("warning", f"{question.origin} wants to run"), where)
+            screen.line(("warning", f"{who} wants to run"), where)
             screen.quote(question.target)
             rules = self._explain(self._session.foreign(question.target, question.cwd), question.reason)
+            choices["s"] = "this line until I quit"
+            choices["a"] = "always"
             if not rules:
                 del choices["a"]
         key = screen.choose(choices, lambda: asked not in self._board.questions)
@@ -144,20 +146,24 @@ class Approvals:
         # The asker saves a host. A line's rule has been saved above, as it was edited.
         yes: Answer = "always" if key == "a" and question.kind == "host" else "once"
         if not (key and self._board.answer(asked, "no" if key == "n" else yes)):
-            screen.line(("faint", f"  {question.origin} is no longer waiting for this answer."))
+            screen.line(("faint", f"  {who} is no longer waiting for this answer."))
 
     def _explain(self, request: Request, reason: str) -> list[str]:
-        """Returns the rules that "always" would save. The asker may have rules that we do not know."""
+        """Returns the rules that "always" would save. The asker may have reasons that we do not know."""
+        reason = reason.rpartition("; always ")[0] or reason  # we offer a rule of our own
         try:
             decision = self._session.engine.check(request)
         except GatekeeperError:
             decision = None
         if decision is None or decision.decision != "ask":
-            self._screen.line(("faint", "  why: "), reason)
+            self._screen.fact("  why: ", reason, "warning")
             return []
         self._show(request, decision)
-        if not any(s.reason in reason for s in decision.segments if s.decision == "ask"):
-            self._screen.line(("faint", "  and: "), reason)
+        for segment in decision.segments:
+            reason = reason.replace(segment.reason, "") if segment.decision == "ask" else reason
+        if reason := reason.strip("; "):  # such as a wish to run with no sandbox, which no saved rule lifts
+            self._screen.fact("  and: ", reason, "warning")
+            return []
         return self.rules_for(request, "saved")
 
 

@@ -24,7 +24,7 @@ from gatekeeper.repl.board import Board
 from gatekeeper.repl.colouring import Disarm
 from gatekeeper.repl.fixes import flags_of
 from gatekeeper.repl.session import Session
-from gatekeeper.repl.style import STYLE, formatted
+from gatekeeper.repl.style import STYLE, formatted, redraw
 from gatekeeper.repl.typed import Typed
 
 Choice = tuple[Literal["once", "always"], Entry]
@@ -55,7 +55,7 @@ class Browser:
         self._app.ttimeoutlen = self._app.timeoutlen = 0.05  # Escape closes at once
 
     def run(self) -> Choice | None:
-        before, self._board.changed = self._board.changed, self._app.invalidate
+        before, self._board.changed = self._board.changed, lambda: redraw(self._app)
         try:
             return self._app.run()
         finally:

@@ -67,7 +67,7 @@ def _show_entry(repl: "Repl", entry: Entry) -> None:
     target = shorten(block.target, 300)
     screen.line(("faint", when), ("key", f" {entry.origin} "), ("failure", block.kind), f" {target}{count}")
     for name, text in (("in", shorten(block.segment, 300)), ("why", block.reason), ("fix", block.fix)):
-        screen.line(("faint", f"  {name + ':':<5}"), text)
+        screen.fact(f"  {name + ':':<5}", text)
 
 
 def _blocks(repl: "Repl", words: str) -> int:
@@ -85,13 +85,13 @@ def _show_decision(repl: "Repl", decision: Decision) -> None:
     screen = repl.screen
     for segment in decision.segments:
         screen.line((segment.decision, f"{segment.decision:<7}"), ("strong", shorten(segment.text, 300)))
-        screen.line(("faint", "       why: "), wording.ruling(segment, repl.session.places))
+        screen.fact("       why: ", wording.ruling(segment, repl.session.places))
         if grant := wording.grant(segment, decision):
-            screen.line(("faint", "       gets: "), grant)
+            screen.fact("       gets: ", grant)
         if segment.block and segment.decision == "deny":
-            screen.line(("faint", "       fix: "), segment.block.fix)
+            screen.fact("       fix: ", segment.block.fix)
     for note in decision.notes:
-        screen.line(("warning", "note: "), note)
+        screen.fact("note: ", note, "warning")
 
 
 def _why(repl: "Repl", _: str) -> int:
@@ -206,7 +206,7 @@ def _sandbox(repl: "Repl", _: str) -> int:
         ("faint", "Beside these, /tmp is writable, the disk is read-only and credentials are hidden.")
     )
     for note in loaded.notes:
-        screen.line(("warning", "note: "), note)
+        screen.fact("note: ", note, "warning")
     return 0
 
 

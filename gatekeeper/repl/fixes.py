@@ -16,7 +16,7 @@ from gatekeeper.log import Entry
 from gatekeeper.once import MINUTES
 from gatekeeper.policy import Override, Segment, suggest_rule
 from gatekeeper.policy.deciding import Judged
-from gatekeeper.repl import typed
+from gatekeeper.repl import typed, wording
 from gatekeeper.repl.approval import Approvals, edit_rule
 from gatekeeper.repl.board import Board
 from gatekeeper.repl.handover import ORIGIN
@@ -79,7 +79,8 @@ class Fixes:
 
     def _offers(self, line: Typed, blocks: Sequence[Block]) -> list[Block]:
         """One block for each grant that the line lacks, and that the policy lets a flag give."""
-        by_fix = {b.fix: b for b in blocks if b.reason != _DECLINED and b.fix not in shlex.join(line.flags)}
+        given = shlex.join(line.flags) + " "
+        by_fix = {b.fix: b for b in blocks if b.reason != _DECLINED and b.fix + " " not in given}
         offers = []
         for block in by_fix.values():
             overrides = self._overrides(flags_of(block))
@@ -97,16 +98,21 @@ class Fixes:
         screen, flags = self._screen, flags_of(entry.block)
         if entry.command.endswith("…"):
             screen.line("The log keeps only the start of this line. Run it with: ", entry.block.fix)
+        elif entry.command == f"{entry.block.segment} {entry.block.target}":  # an agent's tool, and no line
+            screen.line(
+                f"Only a shell line can get a grant once. For {entry.block.segment}, grant it always."
+            )
         elif entry.origin == ORIGIN or not self._overrides(flags):
-            screen.line(("warning", "Enter runs the whole line again, here, with its fix."))
-            return f"{entry.block.fix} -- {entry.command}"
+            screen.line(("warning", "Enter runs the whole line again, in this folder."))
+            # With no `--yes` an ask is put in full. The dashes keep the line from passing for flags.
+            return f"{'' if flags == ('--yes',) else entry.block.fix} -- {entry.command}".lstrip()
         else:
-            screen.line(("warning", f"The next time that {entry.origin} runs"))
+            screen.line(("warning", f"The next time that {wording.who(entry.origin)} runs"))
             screen.quote(entry.command)
             screen.line(("warning", "it will get "), ("strong", entry.block.fix))
             if screen.choose({"y": "yes, once", "n": "no"}) == "y":
                 given = self._board.grant_once(entry, flags)
-                done = f"Granted for {MINUTES} minutes. Have {entry.origin} run the same line again."
+                done = f"Granted for {MINUTES} minutes. The very same line must be run again."
                 screen.line("  ", done if given else "Not granted: the service is out of reach. Try again.")
         return ""
 

@@ -73,11 +73,14 @@ class Repl:
         prompt = Prompt(self.session, self.board)
         self._greet(prompt.history.trouble)
         while True:
+            try:
+                text = prompt.read()
+            except EOFError:
+                return
+            except KeyboardInterrupt:
+                self.session.status = _INTERRUPTED
+                continue
             with self._reporting():
-                try:
-                    text = prompt.read()
-                except EOFError:
-                    return
                 self._unread = ""
                 if text is Key.ANSWER:
                     for asked in self.board.questions[:1]:
@@ -104,23 +107,34 @@ class Repl:
             if not scene.workspace_writable:
                 notes.append("this is no project, so it is read-only. Open gatekeeper in a project's folder.")
             for note in notes:
-                screen.line(("warning", "note: "), note)
+                screen.fact("note: ", note, "warning")
 
     def from_stream(self) -> None:
         """With no prompt to draw. Only a terminal can answer an ask."""
-        caller, text = self.session.caller, ""
-        while True:
-            if caller.at_terminal:
-                os.write(caller.fds[2], b"> " if text else b"$ ")
-            row = _read_row(caller.fds[0])
-            text += row.removesuffix("\n").removesuffix("\r") if not text else "\n" + row.removesuffix("\n")
-            if row and not typed.slash_command(text, COMMANDS) and typed.is_incomplete(text):
+        more = True
+        while more:
+            try:
+                text, more = self._read_command()
+            except KeyboardInterrupt:
+                if not self.session.caller.at_terminal:
+                    raise
+                self.screen.line()
                 continue
             with self._reporting():
                 self.take(text.removeprefix("\ufeff"))
-            text = ""
-            if not row:
-                return
+
+    def _read_command(self) -> tuple[str, bool]:
+        """The rows up to the end of a command, and whether the input goes on."""
+        caller = self.session.caller
+        rows: list[str] = []
+        while True:
+            if caller.at_terminal:
+                os.write(caller.fds[2], b"> " if rows else b"$ ")
+            row = _read_row(caller.fds[0])
+            rows.append(re.sub(r"\r?\n\Z", "", row))
+            text = "\n".join(rows)
+            if not row or typed.slash_command(text, COMMANDS) or not typed.is_incomplete(text):
+                return text, bool(row)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from prompt_toolkit.utils import get_cwidth
 
-from gatekeeper.cli.show import differences
 from gatekeeper.log import Entry
 from gatekeeper.places import Places
 from gatekeeper.policy import Profile
@@ -82,9 +81,9 @@ def entry_rows(entries: Sequence[Entry], width: int, places: Places) -> list[Row
 def question_row(question: Question, waiting: int, width: int) -> Row:
     more = f" (+{waiting - 1})" if waiting > 1 else ""
     verb = "reach" if question.kind == "host" else "run"
-    lead = f" {question.origin} asks to {verb} "
-    target = fit(question.target, max(width - len(lead) - 15 - len(more), 8), question.kind == "host")
-    return clipped([("alert", f" Ctrl-G answers{more}"), ("warning", lead), ("strong", target)], width)
+    lead = f" {wording.who(question.origin)} wants to {verb} " if width >= 70 else f" {verb} "
+    target = fit(question.target, max(width - len(lead) - 16 - len(more), 8), question.kind == "host")
+    return clipped([("alert", f" Ctrl-G answers{more} "), ("warning", lead), ("strong", target)], width)
 
 
 def verdict_rows(judgement: Judgement, width: int, places: Places) -> list[Row]:
@@ -110,7 +109,7 @@ def verdict_rows(judgement: Judgement, width: int, places: Places) -> list[Row]:
     if not decision.base.enabled:
         grants.insert(0, "the whole line runs with no sandbox")
     elif judgement.flagged and decision.base != Profile():
-        grants.insert(0, "the line gets " + differences(decision.base, Profile()).removeprefix("base + "))
+        grants.insert(0, "the line gets " + wording.beyond(decision.base, Profile()))
     if grants and decision.decision != "deny":
         rows.append([("key", " grant "), ("", " " + "; ".join(dict.fromkeys(grants)))])
     return [clipped(row, width) for row in rows]

@@ -19,7 +19,7 @@ from gatekeeper.repl.commands import COMMANDS
 from gatekeeper.repl.completion import ShellCompleter
 from gatekeeper.repl.history import ProjectHistory
 from gatekeeper.repl.session import Session
-from gatekeeper.repl.style import STYLE, formatted
+from gatekeeper.repl.style import STYLE, formatted, redraw
 
 _PANEL_ROWS = 3
 
@@ -37,7 +37,7 @@ class Prompt:
         self.history = ProjectHistory(os.path.join(session.places.project_state, "history.jsonl"))
         self.draft = ""  # what the next prompt begins with
         self._announced: list[Open] = []
-        self._live = LiveJudge(lambda text: judge(text, session), lambda: self._app.invalidate())
+        self._live = LiveJudge(lambda text: judge(text, session), lambda: redraw(self._app))
         self._editor: PromptSession[str | Key] = PromptSession(
             self._message,
             multiline=True,
@@ -59,7 +59,7 @@ class Prompt:
             HSplit([self._app.layout.container, ConditionalContainer(below, ~is_done)]), self._buffer
         )
         self._buffer.on_text_changed += lambda buffer: self._live.submit(buffer.text)
-        board.changed = self._app.invalidate
+        board.changed = lambda: redraw(self._app)
 
     def read(self) -> str | Key:
         """Raises EOFError for Ctrl-D, and KeyboardInterrupt for Ctrl-C."""
@@ -71,7 +71,8 @@ class Prompt:
     def type_ahead(self, keys: str) -> None:
         """Have the next prompt begin with these keys, behind any that it already holds."""
         presses: list[KeyPress] = []
-        Vt100Parser(presses.append).feed_and_flush(keys.replace("\n", "\r"))
+        # A terminal has turned Enter into a line feed, and Ctrl-D into a NUL.
+        Vt100Parser(presses.append).feed_and_flush(keys.replace("\n", "\r").replace("\0", ""))
         store_typeahead(self._app.input, presses)
 
     def drop_typed_ahead(self) -> None:
@@ -95,6 +96,8 @@ class Prompt:
         @keys.add("escape", "enter", filter=typing)
         def _(event: KeyPressEvent) -> None:
             event.current_buffer.insert_text("\n")
+
+        keys.add("c-z")(lambda _: None)  # as in bash; the library would insert it
 
         def leave(event: KeyPressEvent) -> None:
             key = Key(event.key_sequence[0].key)

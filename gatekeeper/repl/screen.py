@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import termios
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 
 from gatekeeper.caller import Caller, write_all
@@ -59,6 +60,15 @@ class Screen:
             words = visible(words)
             text += f"\x1b[{STYLES[style][1]}m{words}\x1b[0m" if style and self._coloured else words
         self._write(text + end)
+
+    def fact(self, label: str, text: str, style: str = "") -> None:
+        """Prose behind a label. On a terminal it wraps between words, and hangs."""
+        width = self.columns - len(label) - 1
+        rows = [text]
+        if self.interactive and width >= 20:
+            rows = textwrap.wrap(visible(text), width, break_on_hyphens=False) or rows
+        for number, row in enumerate(rows):
+            self.line(("faint", " " * len(label) if number else label), (style, row))
 
     def quote(self, text: str, indent: str = "  ") -> None:
         """A margin on each line, so that the text cannot pass for words of ours."""

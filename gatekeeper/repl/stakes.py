@@ -73,7 +73,7 @@ def _measure(stake: Mapping[str, Any], call: Call, session: Session) -> str | No
             folder = os.path.join(folder, option.value)
         elif option.name in stake.get("pass", ()):
             passed.append(option.name)
-        elif option.name not in stake.get("ignore", ()):
+        elif option.name not in ("--", *stake.get("ignore", ())):
             return None
     if stake["count"] == "files":
         return _removal(stake, _operands(call, folder, 0), folder, session)

@@ -1,7 +1,10 @@
 """How pieces look in prompt_toolkit. Each verdict also has a mark that is no colour."""
 
+import contextlib
 from collections.abc import Iterable
+from typing import Any
 
+from prompt_toolkit.application import Application
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.styles import Style
 
@@ -17,6 +20,13 @@ STYLE = Style.from_dict(
         "auto-suggestion": "ansibrightblack italic",
     }
 )
+
+
+def redraw(app: Application[Any]) -> None:
+    """From another thread. The library's `invalidate` fails there if the application is just ending."""
+    if loop := app.loop:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(app.invalidate)
 
 
 def formatted(rows: Iterable[list[Piece]]) -> StyleAndTextTuples:

@@ -1,13 +1,14 @@
 """Short phrases about rules, grants and places, for the toolbar and the questions. Pure."""
 
 import os
+from dataclasses import replace
 
 from gatekeeper.cli.show import differences
 from gatekeeper.data import RULES_DIR
 from gatekeeper.files import within
 from gatekeeper.log import Entry
 from gatekeeper.places import Places
-from gatekeeper.policy import Decision, Segment
+from gatekeeper.policy import Decision, Profile, Segment
 from gatekeeper.policy.stores import saved_path
 
 
@@ -36,17 +37,29 @@ def ruling(segment: Segment, places: Places) -> str:
 
 def grant(segment: Segment, decision: Decision) -> str:
     """How the segment's sandbox differs from its line's, or ""."""
-    if segment.sandbox == decision.base or segment.decision == "deny":
-        return ""
-    if not segment.sandbox.enabled:
-        return "no sandbox"
-    return differences(segment.sandbox, decision.base).removeprefix("base + ")
+    return "" if segment.decision == "deny" else beyond(segment.sandbox, decision.base)
+
+
+def beyond(profile: Profile, base: Profile) -> str:
+    if not profile.enabled:
+        return "no sandbox" if base.enabled else ""
+    parts = [f"the {name} registry" for name in profile.registries if name not in base.registries]
+    if profile.remote != base.remote:
+        parts.append(f"the remote, to {profile.remote}")
+    rest = replace(profile, registries=base.registries, remote=base.remote, venv=base.venv)
+    if rest != base:
+        parts.append(differences(rest, base).removeprefix("base + "))
+    return ", ".join(parts)
 
 
 def matches(entry: Entry, words: str) -> bool:
     block = entry.block
     text = " ".join([entry.origin, block.kind, block.target, block.reason, entry.command]).casefold()
     return all(word in text for word in words.casefold().split())
+
+
+def who(origin: str) -> str:
+    return {"run": "`gatekeeper run`", "repl": "a REPL's job", "api": "a program"}.get(origin, origin)
 
 
 def counted(count: int, noun: str) -> str:

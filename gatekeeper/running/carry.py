@@ -32,9 +32,9 @@ _OPTIONS = ("allexport", "noclobber", "noglob", "nounset", "pipefail")
 _STUB = re.compile(r"/dev/(?:gatekeeper/stub|fd/[0-9]+) [0-9]+ ")
 
 _SAVE = r"""__gatekeeper_save() {
-    builtin local __gatekeeper_status=$? __gatekeeper_options=$SHELLOPTS -
+    builtin local __gatekeeper_status="$?" __gatekeeper_options="$SHELLOPTS" -
     builtin set +aeuvx
-    [[ $__gatekeeper_saved ]] && builtin return $__gatekeeper_status
+    [[ $__gatekeeper_saved ]] && builtin return "$__gatekeeper_status"
     __gatekeeper_saved=1
     builtin trap - DEBUG ERR RETURN
     {
@@ -42,7 +42,7 @@ _SAVE = r"""__gatekeeper_save() {
         %(detail)s
         builtin printf 'end\0'
     } >&%(fd)d
-    builtin return $__gatekeeper_status
+    builtin return "$__gatekeeper_status"
 }"""
 # The options, the settings as commands, then a name, a declaration and a value for each definition.
 _DETAIL = r"""builtin printf '%s\0' "$__gatekeeper_options"
