@@ -6,8 +6,21 @@ from typing import Any
 from gatekeeper.agents import importing
 from gatekeeper.caller import Caller
 from gatekeeper.cli import options
+from gatekeeper.cli.main import Parser
 from gatekeeper.policy import LAYERS
 from gatekeeper.policy.keys import VERDICTS
+
+
+class _Mixed(Parser):
+    """argparse ends a list of operands at the first flag. Here `add allow --json RULE` works too."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, left = super().parse_known_args(args, namespace)
+        for name in vars(parsed).keys() & {"patterns", "lines", "files"}:
+            if not any(word.startswith("-") for word in left):
+                setattr(parsed, name, [*getattr(parsed, name), *left])
+                left = []
+        return parsed, left
 
 
 def _action(actions: Any, name: str, summary: str, details: str, *examples: str) -> argparse.ArgumentParser:
@@ -39,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 `gatekeeper rules ACTION --help` tells more."""
     parser.set_defaults(rules_action=None, usage=parser.print_help)
-    actions = parser.add_subparsers(metavar="ACTION")
+    actions = parser.add_subparsers(metavar="ACTION", parser_class=_Mixed)
 
     action = _action(
         actions,

@@ -64,7 +64,7 @@ def test_the_flags_of_run_can_be_saved_and_removed(project):
         return [segment["sandbox"]["hosts"] for segment in project.check("curl a; psql b; ls")["segments"]]
 
     project.cli("rules", "add", "--for", "curl *", "--allow-host", "https://me:secret@a.example/x")
-    project.cli("rules", "add", "--allow", "psql *", "--allow-host", "localhost:5432")
+    project.cli("rules", "add", "allow", "--allow-host", "localhost:5432", "psql *")
     project.cli("rules", "add", "--allow-host", "b.example")
     assert hosts() == [["b.example", "a.example"], ["b.example", "localhost:5432"], ["b.example"]]
     assert "secret" not in next(project.home.rglob("approvals.toml")).read_text()
