@@ -56,10 +56,8 @@ class Effects:
             self._declare(call, state, scope)
         elif name in ("source", "."):
             script = call.texts[1] if len(call.texts) > 1 else ""
-            if script.endswith("bin/activate"):
-                state.activated = script
-            else:
-                state.sourced = state.sourced or script or name
+            state.sourced = state.sourced or script or name
+            if not script.endswith("bin/activate"):
                 state.doubt(*state.values)
         elif name in ("set", "shift"):
             state.doubt(*(known for known in state.values if known.isdigit() or known == "@"))

@@ -47,9 +47,10 @@ class Call:
     covers = False  # its own rule covers what it runs
     takes_input = False  # its standard input is the script that it runs
     behind: "Call | None" = None  # a program such as `sudo`, whose rule and sandbox cover this call
+    finder: "Call | None" = None  # the `find` that runs it on what it finds
     doubt = ""  # why we cannot tell what it runs
     steered = ""  # why no allow rule or grant matches it
-    sourced = activated = unpassed = ""  # as in State
+    sourced = unpassed = ""  # as in State
     repeats = background = False
     placeholders: tuple[tuple[str, Values], ...] = ()  # `{}` under find or xargs, and what it may be
     code: Sequence[Node] = ()  # the commands that supply the code it interprets
@@ -63,7 +64,7 @@ class Call:
         self.folders = folders  # where it may run
         self.node = node or Node()
         self.name = self.texts[0].rpartition("/")[2] if args else ""
-        self.literal = all(arg.literal and not arg.glob for arg in args)
+        self.literal = not [arg for arg in args if arg.glob or not arg.literal]
 
     @property
     def reading(self) -> Reading:
@@ -78,7 +79,7 @@ class Call:
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return tuple(word.text if word.value is None else word.value for word in self.words)
+        return tuple([word.text if word.value is None else word.value for word in self.words])
 
     @property
     def from_system(self) -> bool:

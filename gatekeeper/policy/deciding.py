@@ -1,6 +1,8 @@
 """A line and a policy to a decision. Pure."""
 
 import shlex
+from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from gatekeeper.blocks import Block, Kind, grant_fix
@@ -44,17 +46,19 @@ def decide(line: str, policy: Policy, context: Context) -> Decision:
 def _decide(line: str, policy: Policy, context: Context) -> Decision:
     if "\0" in line:
         raise ParseError("it holds a NUL byte", line.index("\0"))
-    walk = Walk(line, context)
-    judge = Judge(policy, context)
+    # The disk is asked about each path once in a line.
+    cached = replace(context, resolve=cache(context.resolve), expand=cache(context.expand))
+    walk = Walk(line, cached)
+    judge = Judge(policy, cached)
     grants = Grants(policy, judge.matcher)
     rulings: dict[Call | None, Ruling] = {}
     judged = []
-    for call in walk.calls:
-        entries = judge.candidates(call)
+    candidates = [judge.candidates(call) for call in walk.calls]  # first, so that too many are refused early
+    for call, entries in zip(walk.calls, candidates, strict=True):
         outer = rulings.get(call.parent)
         rulings[call] = judge.ruling(call, entries, outer)
         judged.append(Judged(call, rulings[call], outer, grants.plan(call, entries), context))
-    reads = Reads(context)
+    reads = Reads(cached)
     sandboxes: dict[Call | None, Profile] = {}
     segments = []
     for each in judged:

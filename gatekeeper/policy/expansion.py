@@ -6,14 +6,19 @@ from itertools import islice, product
 from typing import NamedTuple
 
 from gatekeeper.policy.braces import SHIELD, UNSHIELD, expand_braces
-from gatekeeper.policy.state import ANYTHING, FOLDER, MAX_VALUES, State, Values, union
+from gatekeeper.policy.printing import PRINTERS, printed
+from gatekeeper.policy.state import ANYTHING, MAX_VALUES, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
-from gatekeeper.shell.model import Part, Word
+from gatekeeper.shell import split_words
+from gatekeeper.shell.model import ParseError, Part, Word
 
 _BREAK = "\x02"  # white space in an unquoted expansion, where bash ends a word
 _GLOB = re.compile(r"[*?\[]")
 _DEFAULTED = re.compile(r"\$\{\w+(?:(:?[-=?])([^$`'\"\\]*)|%/)\}")
-_MKTEMP = re.compile(r"mktemp(?: +-[dqut]+| +--directory)*(?: +(/tmp/)?[\w-][\w.-]*)?")
+_SUBSTITUTED = re.compile(
+    r"(?:\$\(|`)\s*(?:cd (.*?) *(?:&&|;) *pwd(?: -[LP])?|((\w+).*?))(?: +2> */dev/null)?\s*[)`]", re.DOTALL
+)
+_MAX_REREAD = 400  # characters of a substitution or an array that are read again for its values
 _NUMBERS = ("$", "!", "?", "#", "RANDOM", "BASHPID", "PPID", "UID", "EUID")
 
 
@@ -39,6 +44,13 @@ def expand(word: Word, state: State) -> list[Arg]:
     """The arguments that `word` becomes."""
     if word.value is not None and not word.braces:
         return [Arg(word.value, (word.value,), True, word.glob, False, word)]
+    if (
+        len(word.parts) == 1
+        and word.parts[0].text == f"${{{word.parts[0].name}[@]}}"
+        and word.parts[0].quoted
+    ):
+        values = state.elements(word.parts[0].name or "")
+        return [Arg(UNKNOWN, values, False, any(map(_GLOB.search, values)), True, word)]
     choices = []
     literal, glob, splits = True, word.glob, False
     for part in word.parts:
@@ -67,6 +79,25 @@ def values_of(word: Word, state: State) -> Values:
     if word.value is not None:
         return (word.value,)
     return _joined([_part_values(part, state) for part in word.parts])
+
+
+def elements_of(array: Word, state: State) -> Values:
+    """What each element of `(a b c)` may be."""
+    args = None if re.search(r"#|\]\+?=", array.text) else _reread(array.text[1:-1].replace("\n", " "), state)
+    return union(*args or ()) or ANYTHING
+
+
+def _reread(text: str, state: State) -> list[Values] | None:
+    """The values of each argument that `text` makes, or None where it is more than words."""
+    try:
+        words = split_words(text) if len(text) <= _MAX_REREAD else None
+    except ParseError:
+        return None
+    if words is None or any(
+        word.braces and (".." in word.text or word.text.count("{") > 1) for word in words
+    ):
+        return None
+    return [arg.values for word in words for arg in expand(word, state)]
 
 
 def may_split(part: Part) -> bool:
@@ -116,7 +147,7 @@ def _part_values(part: Part, state: State) -> Values:
         case "parameter":
             return _parameter(part, state)
         case "command":
-            return _output(part.text.removeprefix("$(").strip("`) \n"), state)
+            return _output(part.text, state)
         case "process":
             return ("/dev/fd/63",)
         case "arithmetic":
@@ -149,19 +180,10 @@ def _parameter(part: Part, state: State) -> Values:
     return values
 
 
-def _output(command: str, state: State) -> Values:
-    """What the few commands print that people use to spell a path."""
-    if command in ("pwd", "pwd -P", "pwd -L"):
-        return state.get(FOLDER)
-    if command in ("echo ~", "echo $HOME", 'echo "$HOME"', "printenv HOME"):
-        return state.get("HOME")
-    if command in ("whoami", "id -un"):
-        return state.get("USER")
-    found = _MKTEMP.fullmatch(command)
-    if found and not state.steered:
-        if found[1]:
-            return ("/tmp/tmp.XXXXXXXXXX",)
-        # A bare template is made in the current folder, unless -t is given.
-        if command.rpartition(" ")[2].startswith(("-", "mktemp")) or re.search(r" -[dqu]*t", command):
-            return tuple(folder + "/tmp.XXXXXXXXXX" for folder in state.get("TMPDIR"))
-    return ANYTHING
+def _output(substitution: str, state: State) -> Values:
+    # Each level is read again for every level around it.
+    small = len(substitution) <= _MAX_REREAD and substitution.count("$(") <= 3
+    found = _SUBSTITUTED.fullmatch(substitution) if small else None
+    if found is None or not (found[1] or found[3] in PRINTERS):
+        return ANYTHING
+    return printed(_reread(found[2] or f"realpath {found[1]}", state) or (), state)

@@ -59,13 +59,13 @@ class Grants:
             narrow = self.matcher.narrow(rule, entry.pattern, call)
             if rule in granting or not (narrow or self.matcher.generous(rule, entry.pattern, call)):
                 continue
-            if less and (obstacle or call.sourced or call.activated or not call.from_system):
+            if less and (obstacle or call.sourced or not call.from_system):
                 self._tighten_base(rule, _shown(call))
             elif less:
                 tighter[rule] = less
             if not more or not rule.trusted:
                 continue
-            cause = obstacle or self._withheld(call, rule, narrow)
+            cause = obstacle or self._withheld(narrow)
             if cause:
                 missed[rule] = f"`{_shown(call)}` does not get the grant of `{entry.pattern.text}`: {cause}."
             else:
@@ -74,13 +74,12 @@ class Grants:
         self.notes += [note for rule, note in missed.items() if rule not in granting]
         return Plan(list(granting.values()), wider, list(tighter.values()))
 
-    def _withheld(self, call: Call, rule: Rule, narrow: bool) -> str:
+    def _withheld(self, narrow: bool) -> str:
         if not self.policy.base.overrides:
             return "the policy sets overrides = false"
         if not narrow:
             return "its program or words differ from the rule's, or an option changes what runs"
-        sourced = call.sourced or ("" if rule.sandbox.get("venv") else call.activated)
-        return f"a file that is sourced before it ({shorten(sourced, 40)}) may set PATH" if sourced else ""
+        return ""
 
     def _tighten_base(self, rule: Rule, cause: str) -> None:
         less = split(rule.sandbox, self.policy.base)[1] if rule.sandbox else {}
@@ -112,6 +111,11 @@ class Grants:
         if moves and call.unpassed and profile.enabled and call.unpassed not in profile.env:
             self.notes.append(
                 f"`{_shown(call)}` has a sandbox of its own, which {call.unpassed} does not reach."
+            )
+        if moves and call.sourced and profile.enabled:
+            self.notes.append(
+                f"`{_shown(call)}` has a sandbox of its own, which the variables of "
+                f"{shorten(call.sourced, 40)} may not reach."
             )
         return profile
 

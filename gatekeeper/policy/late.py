@@ -6,16 +6,21 @@ where bash evaluates text, and text of its own that could run something there, a
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 from gatekeeper.policy.builtins import DECLARING, builtin_roles, names_set
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.wildcards import UNKNOWN
+from gatekeeper.policy.wrappers import is_shell
 from gatekeeper.shell.model import Script, Word
 
-# A substitution, the start of one, or an escape that printf or a prompt turns into one.
-_CODE = re.compile(r"`|\$[({\[\0]|\$\Z|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
+# A substitution, or an escape that printf or a prompt turns into the start of one.
+_CODE = re.compile(r"`|\$[({\[]|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
+# The two halves of one, which an expansion or braces can join.
+_FIRST_HALF = re.compile(r"\$(?:[\0,}]|\Z)")
+_SECOND_HALF = re.compile(r"(?:^|[\0,{}])\(|(?:^|\0)\{")
+_EVENT = re.compile(r"![^\s=]|^\^", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
 _NAME = re.compile(r"[A-Za-z_$`]")
 _SUBSCRIPT = re.compile(r"\w\[[^\[\]]*(?:\$\(|`)")
@@ -35,13 +40,23 @@ def late_doubt(scripts: Sequence[Script], calls: Sequence[Call], assigned: set[s
     arithmetic = any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
     if not (arithmetic or assigned & _EVALUATED or any(map(_evaluates, calls))):
         return None
+    stored = [(word, _spelt(word)) for word in _stored_words(scripts, calls)]
+    seconds = [word for word, text in stored if _SECOND_HALF.search(text[word.array :])][:2]
     suspects = chain(
-        (word for word in _stored_words(scripts, calls) if _CODE.search(_spelt(word))),
+        (word for word, text in stored if _CODE.search(text)),
+        (word for word, text in stored if _is_first_half(word, text, seconds)),
         # Any program may print its argument into a variable, and `$_` holds the last one.
         (word for call in calls for word in call.words if _is_subscript(word, call)),
     )
     word = next(suspects, None)
     return None if word is None else _doubt(word.text, _REASON)
+
+
+def _is_first_half(word: Word, text: str, seconds: Sequence[Word]) -> bool:
+    """The `$` that ends a regular expression has no bracket to join, and opens no subscript."""
+    if not _FIRST_HALF.search(text):
+        return False
+    return word.braces or text.rfind("[") > text.rfind("]") or any(other is not word for other in seconds)
 
 
 def _doubt(text: str, reason: str) -> Call:
@@ -89,6 +104,7 @@ def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[
     """The words whose text can end up in a variable, or be evaluated where it stands."""
     for script in scripts:
         yield from script.evaluated
+        yield from script.operands
         for _, words in script.loops:
             yield from words
         for command in script.commands:
@@ -98,10 +114,11 @@ def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[
                 reads = not command.words or command.words[0].value in builtin_roles()
                 if is_text and (reads or (command.subshell and "[$" in redirection.target.text)):
                     yield redirection.target
+    functions = any(script.functions for script in scripts)  # their output may be captured
     for call in calls:
         own = call.node.command
         if call.name in ("echo", "printf") and not names_set(call) and not _evaluates(call):
-            if call.parent or (own and (own.subshell or own.repeats)):
+            if call.parent or (own and (own.subshell or (own.repeats and functions))):
                 yield from call.words
         elif call.role in ("harmless", "shell", "function"):
             yield from call.words
@@ -112,9 +129,26 @@ def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[
 def alias_doubts(calls: Sequence[Call]) -> None:
     """An alias that the line goes on to use can join with the words after it, so it asks."""
     aliases = [call for call in calls if call.name == "alias"]
-    used = {text for call in calls if call.name not in ("alias", "unalias") for text in call.texts if aliases}
+    if not aliases:
+        return
+    used = {text for call in calls if call.name not in ("alias", "unalias") for text in call.texts}
     for call in aliases:
         for text in call.texts[1:]:
             name, equals, _ = text.partition("=")
             if UNKNOWN in name or (equals and (name in used or not name.isidentifier() or name in KEYWORDS)):
                 call.doubt = "the line may use this alias, so its words do not show what runs"
+
+
+def mode_doubts(line: str, scripts: Sequence[Script], calls: Sequence[Call], assigned: set[str]) -> None:
+    """Turning on POSIX mode or the history asks, if the line holds text that bash then reads differently."""
+    bash_only = any(script.bash_only for script in scripts)
+    modes = {"posix", "--posix"} if bash_only else set()
+    if _EVENT.search(line) and ("\n" in line or "\\n" in line):
+        modes |= {"history", "-i"}
+    by_variable = assigned & {"POSIXLY_CORRECT", "SHELLOPTS"}
+    for call in calls if modes else ():
+        texts = call.texts[1:] if call.name in ("set", "shopt") or is_shell(call.name) else []
+        unnamed = any(re.fullmatch(r"-\w*o", a) and UNKNOWN in b for a, b in pairwise(texts))
+        if by_variable or unnamed or modes.intersection(texts):
+            call.doubt = call.doubt or "it sets a mode of the shell in which the line is read differently"
+            return

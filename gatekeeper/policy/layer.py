@@ -10,7 +10,7 @@ from typing import Any
 from gatekeeper.data import RULES_DIR
 from gatekeeper.policy import keys
 from gatekeeper.policy.rules import Pattern, Rule
-from gatekeeper.policy.source import Source, Trail
+from gatekeeper.policy.source import TOO_MANY_RULES, Source, Trail
 
 PACKS_DIR = os.path.join(RULES_DIR, "packs")
 
@@ -78,7 +78,7 @@ def read_layer(source: Source, name: str, home: str, workspace: str, *, trusted:
                 raise source.error(("rule", number, key), f"{cause}. Mend the rule or the line.", line)
         rules.append(rule)
     if sum(len(rule.patterns) for rule in rules) > keys.MAX_RULES:
-        raise source.error((), f"a file may hold at most {keys.MAX_RULES:,} rules. Merge some with `*`.")
+        raise source.error((), TOO_MANY_RULES)
     layer = Layer(name, source.path, values, rules)
     layer.trusted = trusted
     return layer

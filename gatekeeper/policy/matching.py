@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from enum import IntEnum
 from itertools import chain
 
-from gatekeeper.policy import paths
+from gatekeeper.policy import finding, paths
 from gatekeeper.policy.calls import Call, Node
-from gatekeeper.policy.expansion import Arg
+from gatekeeper.policy.expansion import ANY_WORDS, Arg
 from gatekeeper.policy.model import Context
 from gatekeeper.policy.options import Option, abbreviates
 from gatekeeper.policy.rules import Pattern, Rule
@@ -55,7 +55,7 @@ class Matcher:
         for exception in rule.exceptions:
             if fits(exception.name, call.name) and self._loosely(exception, call, strict=not narrow):
                 return False
-        if rule.fed_by and not self._is_fed(rule.fed_by, call.node.piped + call.node.substituted):
+        if rule.fed_by and not self._is_fed(rule.fed_by, _feeders(call)):
             return False
         if rule.code_from and not self._is_fed(rule.code_from, call.code):
             return False
@@ -64,6 +64,11 @@ class Matcher:
         context = self.context
         named = {pattern.words[at] for at in pattern.reading.operands}
         operands = [call.args[at] for at in call.reading.operands if call.texts[at] not in named]
+        if call.name == "find" and pattern.reading.has("-delete") and "-delete" in call.texts:
+            values = finding.found([arg.values for arg in call.args], call.texts.index("-delete"))
+            sure = call.texts.count("-delete") == 1 and not any(UNKNOWN in value for value in values)
+            glob = any(call.args[at].glob for at in call.reading.operands)
+            operands = [Arg(values[0], values, False, glob)] + [ANY_WORDS] * (not sure)
         if rule.exists and not any(paths.exists(call, arg, context) for arg in operands):
             return False
         if narrow:
@@ -152,6 +157,8 @@ class Matcher:
             ):
                 continue
             value = option.value
+            if strict and wanted.value is None and option.at == option.last and value in ("false", "none"):
+                continue  # --dry-run=false
             if value is None and option.spec is None:
                 value = "".join(call.texts[option.at + 1 : option.at + 2])
             if wanted.value is None or fits(_at_home(wanted.value, self.context.home), value or ""):
@@ -223,6 +230,11 @@ class Matcher:
             return False
         home = self.context.home
         return all(_fits_narrowly(_at_home(word, home), arg) for word, arg in zip(words, args, strict=False))
+
+
+def _feeders(call: Call) -> list[Node]:
+    feeders = call.node.piped + call.node.substituted
+    return [*feeders, call.finder.node] if call.finder else feeders
 
 
 def _may_be(word: str, arg: Arg) -> bool:

@@ -14,6 +14,7 @@ class Spec(NamedTuple):
     name: str  # its last spelling in the table
     valued: bool
     unsafe: bool  # changes what runs
+    means: tuple[str, ...] = ()  # the options that it is short for
 
 
 class Syntax:
@@ -25,8 +26,9 @@ class Syntax:
         self.clusters = bool(entry.get("clusters", True))
         self.specs = dict(inherited or {})
         for option in entry.get("options", "").split():
+            option, *means = option.split(":")
             spellings = option.strip("!=").split(",")
-            spec = Spec(spellings[-1], option.endswith("="), option.startswith("!"))
+            spec = Spec(spellings[-1], option.endswith("="), option.startswith("!"), tuple(means))
             self.specs.update(dict.fromkeys(spellings, spec))
         self._commands: dict[str, Syntax] = {}
 
@@ -149,6 +151,9 @@ def _read_option(words: Sequence[str], at: int, syntax: Syntax, options: list[Op
         # Programs in Go's manner take `-name` and `--name` alike.
         long = name if name.startswith("--") or len(name) == 2 or word[0] == "+" else "-" + name
         spec = syntax.specs.get(name) or syntax.long(long)
+        if spec is not None and spec.means:
+            options += [Option(each, name, None, at, at, spec) for each in spec.means]
+            return at
         takes_next = spec is not None and spec.valued and not equals and following is not None
         value = following if takes_next else attached if equals else None
         options.append(Option(spec.name if spec else long, long, value, at, at + takes_next, spec))
@@ -164,7 +169,8 @@ def _read_option(words: Sequence[str], at: int, syntax: Syntax, options: list[Op
             return at + takes_next
         if letter not in seen:
             seen.add(letter)
-            options.append(Option(spec.name if spec else letter, letter, None, at, at, spec))
+            names = (spec.means or (spec.name,)) if spec else (letter,)
+            options += [Option(each, letter, None, at, at, spec) for each in names]
         if word[index] == UNKNOWN:
             break
     return at

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from gatekeeper.files import within
 from gatekeeper.policy.calls import Call
@@ -59,7 +60,6 @@ def matches_of(pattern: str, context: Context) -> list[str]:
         return []
 
 
-@lru_cache(maxsize=1024)
 def _rooted(pattern: str, home: str, workspace: str) -> str:
     """An absolute pattern, or a bare name that stands at any depth of the workspace."""
     pattern = pattern.replace("*", WILD).rstrip("/") or "/"
@@ -68,6 +68,25 @@ def _rooted(pattern: str, home: str, workspace: str) -> str:
     if "/" not in pattern and pattern not in (".", ".."):
         return pattern
     return normal(os.path.join(workspace, pattern))
+
+
+class _Patterns(NamedTuple):
+    """A rule's paths, sorted so that a long list of plain names costs one look-up."""
+
+    absolute: tuple[str, ...]
+    names: frozenset[str]
+    wild_names: tuple[str, ...]
+
+    def has_name(self, name: str) -> bool:
+        return name in self.names or any(fits(wild, name) for wild in self.wild_names)
+
+
+@lru_cache(maxsize=256)
+def _sorted(patterns: tuple[str, ...], home: str, workspace: str) -> _Patterns:
+    rooted = [_rooted(pattern, home, workspace) for pattern in patterns]
+    names = [pattern for pattern in rooted if pattern[0] != "/"]
+    absolute = tuple(pattern for pattern in rooted if pattern[0] == "/")
+    return _Patterns(absolute, frozenset(names), tuple(name for name in names if WILD in name))
 
 
 def _glob_reaches(glob: str, path: str) -> bool:
@@ -80,7 +99,7 @@ def _glob_reaches(glob: str, path: str) -> bool:
 
 def is_one_of(call: Call, arg: Arg, patterns: Sequence[str], context: Context) -> bool:
     """Whether `arg` may be one of the paths. A glob for all of a folder stands for that folder too."""
-    rooted = [_rooted(pattern, context.home, context.workspace) for pattern in patterns]
+    rooted = _sorted(tuple(patterns), context.home, context.workspace)
     links = bool(call.reading.syntax.entry.get("links"))
     for path in absolute(arg.values, folders_of(call)):
         if UNKNOWN in path:
@@ -91,28 +110,36 @@ def is_one_of(call: Call, arg: Arg, patterns: Sequence[str], context: Context) -
             while _EVERYTHING.fullmatch(os.path.basename(folder)):
                 folder = os.path.dirname(folder)
                 places |= {folder, real(folder, context)}
-            if any(_glob_reaches(place, pattern) for place in places for pattern in rooted):
+            if any(_glob_reaches(place, pattern) for place in places for pattern in rooted.absolute):
                 return True
             places.update(normal(found) for found in matches_of(path, context))
-        if any(_is(place, pattern, context) for place in places for pattern in rooted):
+        if any(_is(place, rooted, context) for place in places):
             return True
     return False
 
 
-def _is(path: str, pattern: str, context: Context) -> bool:
-    if pattern.startswith("/"):
-        return fits(pattern, path)
-    return within(path, context.workspace) and fits(pattern, os.path.basename(path))
+def _is(path: str, patterns: _Patterns, context: Context) -> bool:
+    if any(fits(pattern, path) for pattern in patterns.absolute):
+        return True
+    return within(path, context.workspace) and patterns.has_name(os.path.basename(path))
 
 
 def lies_in(call: Call, arg: Arg, patterns: Sequence[str], context: Context) -> bool:
     """Whether all that `arg` may be is one of the paths, or below one."""
-    rooted = [_rooted(pattern, context.home, context.workspace) for pattern in patterns]
+    rooted = _sorted(tuple(patterns), context.home, context.workspace)
     links = bool(call.reading.syntax.entry.get("links"))
 
     def covered(path: str, glob: bool) -> bool:
         place = real(path, context, link_itself=links)
-        return any(_covers(pattern, place, glob, context) for pattern in rooted)
+        workspace = context.workspace
+        if within(place, workspace) and any(map(rooted.has_name, place[len(workspace) :].split("/")[1:])):
+            return True
+        # Whoever writes `../other` means a neighbouring project, also where this one lies in /tmp.
+        beside = path.startswith(workspace + "/../") and not within(place, workspace)
+        return any(
+            _covers(pattern, place, glob, context) and not (beside and fits(pattern, workspace))
+            for pattern in rooted.absolute
+        )
 
     for path in absolute(arg.values, folders_of(call)):
         if UNKNOWN in path or (arg.glob and may_climb(path)):
@@ -132,9 +159,6 @@ def may_climb(glob: str) -> bool:
 
 
 def _covers(pattern: str, path: str, glob: bool, context: Context) -> bool:
-    if not pattern.startswith("/"):
-        names = path[len(context.workspace) :].split("/") if within(path, context.workspace) else ()
-        return any(fits(pattern, name) for name in names if name)
     if not fits(pattern, path) and not fits(pattern.rstrip("/") + "/" + WILD, path):
         return False
     # A project or a home folder that lies in /tmp is not temporary for that.

@@ -1,6 +1,7 @@
 """Which hidden path a command would read. One that it only mentions is no read."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 from gatekeeper.data import table
 from gatekeeper.files import within
@@ -32,7 +33,7 @@ class Reads:
             return None
         if call.name in by_name("commands", "readers"):
             return self._first(_read_by(call), paths.folders_of(call), profile)
-        if call.wraps or call.name in table("commands")["mentions"]["programs"].split():
+        if call.wraps or call.name in _mentioning():
             return None
         # A bare `.env` may mean many things to an unknown program, but not so a key's full path.
         args = [arg for arg in call.args[1:] if arg.text.startswith(("/", "../"))]
@@ -76,6 +77,11 @@ class Reads:
         if path not in self._real:
             self._real[path] = paths.real(path, self.context)
         return self._real[path]
+
+
+@cache
+def _mentioning() -> frozenset[str]:
+    return frozenset(table("commands")["mentions"]["programs"].split())
 
 
 def _read_by(call: Call) -> Iterator[Arg]:

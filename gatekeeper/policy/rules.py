@@ -220,6 +220,7 @@ class Index:
                 denied.add(pattern.name)
         self._denied = frozenset(denied)
         self._denied_wild = tuple(name for name in denied if WILD in name)
+        self._for_command = lru_cache(maxsize=128)(self._find_for_command)
         self._buckets = lru_cache(maxsize=512)(self._find_buckets)
 
     def may_deny(self, name: str) -> bool:
@@ -231,12 +232,26 @@ class Index:
             return found
         return found + [bucket for wild, bucket in self._wild.items() if fits(wild, name)]
 
-    def candidates(self, name: str, words: Iterable[str] | None) -> list[Entry]:
-        """In the order written. `words` is None where some word is not literal, and so might be any."""
+    def _find_for_command(self, name: str, command: str) -> list[Entry]:
+        """All of a program's patterns, but those about another subcommand."""
+        entries = sorted(
+            entry for bucket in self._buckets(name) for each in bucket.values() for entry in each
+        )
+        if not command or syntax_of(name).flat:
+            return entries
+        return [entry for entry in entries if not entry.pattern.key or entry.pattern.words[1] == command]
+
+    def candidates(self, name: str, words: Iterable[str] | None, command: str = "") -> list[Entry]:
+        """In the order written. `words` is None where some word is not literal, and so might be any.
+
+        `command` is the word after the program, if that one is literal.
+        """
         buckets = self._buckets(name[:256])
         if not buckets:
             return []
-        keys = None if words is None else {"", *words}
-        return sorted(
-            entry for bucket in buckets for key in keys or bucket if key in bucket for entry in bucket[key]
-        )
+        if words is None:
+            return self._for_command(
+                name[:256], command if len(command) < 256 and _PLAIN.fullmatch(command) else ""
+            )
+        keys = {"", *words}
+        return sorted(entry for bucket in buckets for key in keys if key in bucket for entry in bucket[key])

@@ -5,10 +5,11 @@ import os
 import re
 import stat
 import tomllib
+from itertools import islice
 from typing import Any
 
 from gatekeeper.errors import PolicyError
-from gatekeeper.policy.keys import MAX_FILE_BYTES
+from gatekeeper.policy.keys import MAX_FILE_BYTES, MAX_RULES
 
 # UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _MARKS = (
@@ -17,6 +18,12 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+_STRING = r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'"""
+_LIST = rf"""\[(?:[^\]"'#]++|{_STRING}|#.*+)*+"""
+_PATTERNS = re.compile(rf"(?m)(?:^|[{{,.])[ \t]*+(?:allow|ask|deny|match)[ \t]*=[ \t]*({_STRING}|{_LIST})")
+_ITEM = re.compile(rf"#.*|({_STRING})")
+TOO_MANY_RULES = f"a file may hold at most {MAX_RULES:,} rules. Merge some with `*`."
 
 Trail = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
@@ -50,6 +57,8 @@ class Source:
     def __init__(self, path: str, data: bytes) -> None:
         self.path = path
         self.text = _decode(path, data)
+        if _plainly_too_many(self.text):
+            raise self.error((), TOO_MANY_RULES)
         try:
             self.tables: dict[str, Any] = tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
@@ -97,6 +106,15 @@ class Source:
             found = re.compile(f"[\"']{re.escape(value)}[\"']").search(text, at)
             at = found.start() if found else at
         return text.count("\n", 0, at) + 1
+
+
+def _plainly_too_many(text: str) -> bool:
+    """Count the patterns without tomllib, which takes seconds over a file of megabytes."""
+    if text.count('"') + text.count("'") <= 2 * MAX_RULES:
+        return False
+    lists = _PATTERNS.finditer(re.sub(r"(?m)^[ \t]*#.*", "", text))
+    items = (item for found in lists for item in _ITEM.finditer(found[1]) if item[1])
+    return next(islice(items, MAX_RULES, None), None) is not None
 
 
 def _decode(path: str, data: bytes) -> str:

@@ -4,6 +4,7 @@ A variable has a tuple of the values it may hold. In each, UNKNOWN stands for te
 """
 
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from gatekeeper.policy.model import Context
@@ -36,11 +37,12 @@ class State:
         self.context = context
         self.values: dict[str, Values] = {FOLDER: (context.cwd,)}
         self.unsure: dict[tuple[str, Scope], Values] = {}  # what a variable is if its change was skipped
+        self.arrays: Mapping[str, Values] = {}  # the elements that each array was given
         self.exported: frozenset[str] = frozenset()
         self.volatile: frozenset[str] = frozenset()  # set in a function or loop
         self.steered = ""  # why no allow rule or grant matches any more
-        self.sourced = ""  # the first file sourced, other than a virtual environment's
-        self.activated = ""  # a virtual environment's `activate`, if one was sourced
+        self.posix = False  # the shell may not be bash
+        self.sourced = ""  # a file that was sourced
         self.unpassed = ""  # an exported variable that a segment with a grant would not get
 
     def copy(self) -> "State":
@@ -48,9 +50,10 @@ class State:
         other.__dict__.update(self.__dict__, values=dict(self.values), unsure=dict(self.unsure))
         return other
 
-    def for_new_shell(self) -> "State":
+    def for_new_shell(self, program: str) -> "State":
         """A child process sees only what was exported."""
         other = self.copy()
+        other.posix = program not in ("bash", "rbash")
         other.doubt(*(name for name in self.values if name != FOLDER and name not in self.exported))
         return other
 
@@ -63,6 +66,8 @@ class State:
             return (self.context.home,)
         if name == "TMPDIR":
             return (self.context.environ.get(name) or "/tmp",)
+        if name == "SHELL":
+            return ("/bin/sh",)  # one shell is like another to a rule
         if name in ("USER", "LOGNAME"):
             return (self.context.environ.get(name) or UNKNOWN,)
         return ANYTHING
@@ -79,8 +84,15 @@ class State:
         if steers(name, values):
             self.steered = self.steered or f"{name} is set on the line"
         self.set(name, values, scope)
+        if name in self.arrays:
+            self.arrays = {**self.arrays, name: ANYTHING}  # its other elements stay
         if repeats and name in self.values:
             self.volatile |= {name}
+
+    def elements(self, name: str) -> Values:
+        """What each word of `${name[@]}` may be."""
+        given = self.arrays.get(name, ())
+        return given if given == self.get(name) else union(given, self.get(name), ANYTHING)
 
     def export(self, name: str) -> None:
         if name in self.values:

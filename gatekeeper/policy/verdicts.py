@@ -11,7 +11,7 @@ from gatekeeper.policy.model import STRICTNESS, Context, Verdict
 from gatekeeper.policy.rules import REDIRECTION, Entry, Pattern
 from gatekeeper.policy.wildcards import UNKNOWN, WILD, fits
 
-MAX_TRIALS = 500_000  # patterns tried on one line
+MAX_TRIALS = 1_000_000  # patterns tried on one line
 
 _NEEDS_NO_RULE = {
     "harmless": "a harmless builtin",
@@ -38,12 +38,16 @@ class Judge:
         self.policy = policy
         self.matcher = Matcher(context)
         self._trials = 0
+        self._known: dict[tuple[object, ...], Ruling] = {}
 
     def candidates(self, call: Call) -> list[Entry]:
         if not call.args or UNKNOWN in call.name:
             return []
         words = call.texts if call.literal else None
-        entries = [entry for index in self.policy.indexes for entry in index.candidates(call.name, words)]
+        command = call.texts[1] if len(call.args) > 1 and call.args[1].literal else ""
+        entries: list[Entry] = []
+        for index in self.policy.indexes:
+            entries += index.candidates(call.name, words, command)
         self._trials += len(entries)
         if self._trials > MAX_TRIALS:
             raise TooMuch(f"judging the line would try more than {MAX_TRIALS:,} patterns")
@@ -63,6 +67,17 @@ class Judge:
         return ruling
 
     def _by_rules(self, call: Call, entries: list[Entry], outer: Ruling | None) -> Ruling:
+        if not entries:
+            return self._unopposed(call, [], outer)
+        if not call.literal or call.parent or call.node.piped or call.node.substituted or call.code:
+            return self._weigh(call, entries, outer)
+        # A long line mostly repeats itself, and nothing else bears on a command that stands alone.
+        key = (call.role, call.steered, call.folders, *call.texts)
+        if key not in self._known:
+            self._known[key] = self._weigh(call, entries, outer)
+        return self._known[key]
+
+    def _weigh(self, call: Call, entries: list[Entry], outer: Ruling | None) -> Ruling:
         allows: list[Entry] = []
         asks: list[Entry] = []
         unsure: list[Entry] = []

@@ -3,27 +3,38 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gatekeeper.data import table
 from gatekeeper.policy.builtins import DECLARING, MOVING, Effects, builtin_roles, names_set
 from gatekeeper.policy.calls import Call, Node, TooMuch
-from gatekeeper.policy.expansion import ANY_WORDS, Arg, expand, literal_args, values_of
-from gatekeeper.policy.late import alias_doubts, late_doubt
+from gatekeeper.policy.expansion import ANY_WORDS, Arg, elements_of, expand, literal_args, values_of
+from gatekeeper.policy.feeding import held_by, nodes_of, suppliers
+from gatekeeper.policy.late import alias_doubts, late_doubt, mode_doubts
 from gatekeeper.policy.model import Context
 from gatekeeper.policy.rules import REDIRECTION
 from gatekeeper.policy.scripts import Text, fed_text, script_text, surely_defined
 from gatekeeper.policy.state import ANYTHING, FOLDER, Scope, State, union
 from gatekeeper.policy.variables import harmless_variable, steers
-from gatekeeper.policy.wrappers import Inner, Wrapping, code_of, is_shell, unwrap, with_placeholders
-from gatekeeper.shell import parse
-from gatekeeper.shell.model import Command, ParseError, Script
+from gatekeeper.policy.wrappers import (
+    Inner,
+    Wrapping,
+    code_of,
+    is_shell,
+    opens_shell,
+    unwrap,
+    with_placeholders,
+)
+from gatekeeper.shell import MAX_COMMANDS, parse
+from gatekeeper.shell.model import Assignment, Command, ParseError, Script, Word
 
 MAX_NESTING = 100  # wrappers and quoted scripts around one command
 MAX_NESTED_TEXT = 2 << 20  # characters of quoted scripts in one line
-MAX_ARGUMENTS = 1_100_000  # after braces are expanded, with each counted again for every wrapper
+MAX_ARGUMENTS = 1_100_000  # with each counted again for every wrapper
+MAX_EXPANDED = 100_000  # words that braces and variables add to the line's own
 
+_NOT_BASH = "its text has syntax of bash, in which another shell may find other commands; use `bash -c`"
 _WRITES = frozenset({">", ">>", ">|", "&>", "&>>", "<>", ">&"})
 _BRANCH_START = re.compile(r"(?:\b(?:then|do|else)|[;{)]|^)$")
 _DESCRIPTOR = re.compile(r"[0-9]*-?|/dev/fd/[0-9]+")
@@ -47,7 +58,8 @@ class Walk:
         self.context = context
         self.scripts: list[Script] = []
         self._effects = Effects()
-        self._nested_text = self._arguments = 0
+        self._nested_text = self._arguments = self._expanded = self._commands = 0
+        self._origins: dict[str, list[Node]] = {}
         self._functions: set[str] = set()  # defined anywhere, surely or not
         self._steered = self._sourced = ""  # what may have happened before a loop comes round
         self.calls = self._script(line, parse(line), State(context), None, lambda offset: offset)
@@ -57,6 +69,7 @@ class Walk:
             if call.repeats:
                 call.steered, call.sourced = call.steered or self._steered, call.sourced or self._sourced
         alias_doubts(self.calls)
+        mode_doubts(line, self.scripts, self.calls, assigned)
         if doubt := late_doubt(self.scripts, self.calls, assigned):
             doubt.end = len(line)
             self.calls.append(doubt)
@@ -66,8 +79,9 @@ class Walk:
     ) -> list[Call]:
         self.scripts.append(script)
         commands = script.commands
+        self._commands += len(commands)
         self._functions |= script.functions
-        nodes = _nodes(script, owner)
+        nodes = nodes_of(script, owner)
         frame = _Frame(text, nodes, owner, locate, surely_defined(text, script), _changing(script))
         deferring = bool(script.functions)  # some command runs later than it stands
         loops = sorted((loop for loop in script.loops if loop[1]), key=lambda loop: -loop[1][-1].end)
@@ -90,29 +104,55 @@ class Walk:
                     state.cross(gap, command.conditional)
             while loops and loops[-1][1][-1].end <= command.start:
                 name, words = loops.pop()
-                values = _loop_values([arg for word in words for arg in expand(word, chain[-1])])
+                values = _loop_values(self._expand(words, chain[-1]))
                 for state in chain:
                     earlier = state.values.get(name, ANYTHING)
                     state.set(name, union(values, () if earlier == ANYTHING else earlier))
             state = chain[-1]
-            state.doubt(*(name for name in state.values if name in untracked))
+            if untracked:
+                state.doubt(*(name for name in state.values if name in untracked))
             if command.repeats:
                 state.doubt(*(name for name in state.values if name in frame.changing))
             scope: Scope | None = None
             if command.conditional:
                 scope = "branch" if _BRANCH_START.search(gap.rstrip()[-6:]) else "chain"
             calls[index] = self._command(frame, frame.nodes[index], command, state, scope)
-            deferring |= _first_word(command) == "trap"
+            first = _first_word(command)
+            deferring |= first == "trap"
             if deferring or command.repeats:
                 self._steered, self._sourced = self._steered or state.steered, self._sourced or state.sourced
-            previous = None if command.conditional else _first_word(command)
+            previous = None if command.conditional else first
         return [call for group in calls for call in group]
+
+    def _expand(self, words: Iterable[Word], state: State) -> list[Arg]:
+        args: list[Arg] = []
+        for word in words:
+            made = expand(word, state)
+            args += made
+            if len(made) > 1:
+                self._expanded += len(made) - 1
+                if self._expanded > MAX_EXPANDED:
+                    raise TooMuch(f"braces and variables add more than {MAX_EXPANDED:,} words to the line")
+        return args
+
+    def _assign(
+        self, frame: _Frame, call: Call, assignment: Assignment, state: State, scope: Scope | None
+    ) -> None:
+        name, word = assignment.name, assignment.value
+        values = ANYTHING if assignment.partial else values_of(word, state)
+        if word.array:
+            whole = frame.text.endswith(name + "=", 0, word.start)
+            values = union(() if whole else state.elements(name), elements_of(word, state))
+        self._effects.assign(state, name, values, scope, call.repeats)
+        if word.array and name in state.values:
+            state.arrays = {**state.arrays, name: values}
+        self._origins[name] = [frame.nodes[at] for at in word.commands]
 
     def _command(
         self, frame: _Frame, node: Node, command: Command, state: State, scope: Scope | None
     ) -> list[Call]:
         owner = frame.owner
-        args = [arg for word in command.words for arg in expand(word, state)]
+        args = self._expand(command.words, state)
         if command.words and (not args or args[0].word is not command.words[0]):
             # The program's word may expand to nothing, and the next must not pass for a literal program.
             args.insert(0, ANY_WORDS._replace(word=command.words[0]))
@@ -123,14 +163,14 @@ class Walk:
         call.repeats |= command.repeats
         call.background |= command.background
         call.steered = call.steered or state.steered
-        call.sourced, call.activated = state.sourced, state.activated
+        call.sourced = state.sourced
         call.unpassed = call.unpassed or state.unpassed
         _place(call, frame, command.start, command.end)
-        _redirect(call, command, state)
+        if command.redirections:
+            self._redirect(call, command, state)
         if not command.words:
             for assignment in command.assignments:
-                values = ANYTHING if assignment.partial else values_of(assignment.value, state)
-                self._effects.assign(state, assignment.name, values, scope, call.repeats)
+                self._assign(frame, call, assignment, state, scope)
             call.role = "harmless"
             return [call] if command.assignments or call.inputs or call.outputs else []
         prefixed = state.copy() if command.assignments else state
@@ -139,6 +179,24 @@ class Walk:
         if call.name in ("eval", "source", "."):  # a POSIX shell keeps what is assigned before these
             state.steered = prefixed.steered
         return self._call(frame, call, state if call.name in builtin_roles() else prefixed, scope, True)
+
+    def _redirect(self, call: Call, command: Command, state: State) -> None:
+        inputs, outputs = [], []
+        for redirection in command.redirections:
+            operator, target = redirection.operator, redirection.target
+            if operator not in _WRITES and operator != "<":
+                continue
+            for arg in with_placeholders(self._expand([target], state), call.placeholders):
+                if operator in ("<", "<>"):
+                    inputs.append(arg)
+                if operator == "<" and not arg.text.startswith(("/dev/tcp/", "/dev/udp/")):
+                    continue
+                descriptor = _DESCRIPTOR.fullmatch(arg.text) and (
+                    operator == ">&" or arg.text.startswith("/")
+                )
+                if not descriptor and arg.text not in table("commands")["harmless_files"]:
+                    outputs.append(Call([*literal_args([REDIRECTION]), arg], call.folders))
+        call.inputs, call.outputs = inputs, outputs
 
     def _prefix(self, call: Call, state: State, name: str, values: tuple[str, ...]) -> None:
         """A variable that is set for one command."""
@@ -160,6 +218,9 @@ class Walk:
             raise TooMuch(f"the line nests more than {MAX_NESTING} wrappers or quoted scripts")
         call.node.calls.append(call)
         program, name = call.args[0], call.texts[0]
+        codes = code_of(call)
+        if codes:
+            call.code = suppliers(call, [code.arg for code in codes], frame.nodes, self._origins)
         if not program.literal or program.glob or (program.word and program.word.braces):
             call.doubt, call.place = "the program's name is not literal", None
             return [call]
@@ -173,21 +234,25 @@ class Walk:
         ):
             call.role, call.place = builtin_roles()[name], None
             self._effects.apply(call, state, scope)
+            if name == "read":
+                self._origins.update(dict.fromkeys(names_set(call), call.node.piped))
+            elif self._origins and name in ("echo", "printf"):
+                call.node.substituted += held_by(call.words, self._origins)
         elif name == "mkdir":
             self._effects.note_mkdir(call)
 
         calls = [call]
-        wrapping = unwrap(call)
-        codes = code_of(call)
-        if codes:
-            call.code = _suppliers(frame, call, [code.arg for code in codes])
+        wrapping = unwrap(call, state)
         if wrapping is not None:
             calls += self._wrapped(frame, call, wrapping, state, scope, in_shell)
+        elif opens_shell(call):
+            call.code = suppliers(call, [None], frame.nodes, self._origins)
         elif codes and (is_shell(call.name) or name in ("source", ".")):
             fed, call.doubt = fed_text(call, codes[0].arg, frame.nodes, frame.locate)
             for text in fed:
                 self._make_wrapper(call, transparent=not call.doubt)
-                calls += self._nested(call, text, state if name in ("source", ".") else state.for_new_shell())
+                shell = state if name in ("source", ".") else state.for_new_shell(call.name)
+                calls += self._nested(call, text, shell)
         return calls
 
     def _make_wrapper(self, call: Call, *, transparent: bool) -> None:
@@ -228,7 +293,7 @@ class Walk:
                 calls += self._nested(call, text, later)
                 state.steered = state.steered or later.steered
             else:
-                shell = state.for_new_shell()
+                shell = state.for_new_shell(call.name)
                 for number, arg in enumerate(wrapping.parameters[:10] if "(" not in text.text else ()):
                     shell.set(str(number), ANYTHING if arg.splits else arg.values)
                 calls += self._nested(call, text, shell)
@@ -240,12 +305,18 @@ class Walk:
         if inner.folder:
             joined = (os.path.join(old, new) for old in call.folders for new in inner.folder)
             state.set(FOLDER, tuple(joined))
-        child = Call([*args, ANY_WORDS] if inner.appended else args, state.get(FOLDER), call.node)
+        if inner.appended:
+            args.append(ANY_WORDS._replace(values=inner.appended))
+        child = Call(args, state.get(FOLDER), call.node)
         _inherit(child, call)
+        if call.covers:  # npx tool@latest
+            child.name = child.name.partition("@")[0] or child.name
+        if call.name == "find":
+            child.finder = call
         child.offset = inner.start
         child.placeholders += placeholders
         child.repeats |= inner.repeats
-        child.sourced, child.activated = call.sourced, call.activated
+        child.sourced = call.sourced
         words = child.words
         call.node.scripts.update(id(word) for word in words)
         start, end = (words[0].start, words[-1].end) if words else (0, 0)
@@ -262,34 +333,15 @@ class Walk:
         if self._nested_text > MAX_NESTED_TEXT:
             raise TooMuch(f"the line's quoted scripts hold more than {MAX_NESTED_TEXT:,} characters")
         try:
-            script = parse(text.text)
+            script = parse(text.text, room=MAX_COMMANDS - self._commands)
         except ParseError as error:
             if error.limit:
                 raise
             call.doubt = call.doubt or f"the text that `{call.name}` runs cannot be parsed: {error}"
             return []
+        if script.bash_only and state.posix:
+            call.doubt = call.doubt or _NOT_BASH
         return self._script(text.text, script, state, call, text.locate)
-
-
-def _nodes(script: Script, owner: Call | None) -> list[Node]:
-    nodes = [Node(command) for command in script.commands]
-    feeds: dict[int, list[Node]] = {}  # the readers of one pipe share its tuple, and so share a list here
-    for node, command in zip(nodes, script.commands, strict=True):
-        if command.piped_from:
-            if id(command.piped_from) not in feeds:
-                writers = [nodes[at] for at in command.piped_from]
-                if len(writers) > 1:  # one node for them all, or many readers would each search many writers
-                    joint = Node()
-                    joint.piped, writers = writers, [joint]
-                feeds[id(command.piped_from)] = writers
-            node.piped = feeds[id(command.piped_from)]
-        elif owner is not None and not owner.takes_input:
-            node.piped = owner.node.piped
-        words = (*command.words, *(redirection.target for redirection in command.redirections))
-        node.substituted = [nodes[at] for word in words for at in word.commands]
-    if owner is not None:
-        owner.node.nested += nodes
-    return nodes
 
 
 def _is_defined(name: str, call: Call) -> bool:
@@ -298,21 +350,6 @@ def _is_defined(name: str, call: Call) -> bool:
     if node.command is not None and node.functions.get(name, node.command.start) < node.command.start:
         return True
     return call.parent is not None and call.parent.name in ("eval", "trap") and _is_defined(name, call.parent)
-
-
-def _suppliers(frame: _Frame, call: Call, sources: Sequence[Arg | None]) -> list[Node]:
-    """The commands whose output is the code in `sources`, where None is standard input."""
-    words = [arg.word for arg in sources if arg is not None and arg.word is not None]
-    command = call.node.command
-    piped: list[Node] = []
-    if any(arg is None or arg.word is None or (call.placeholders and not arg.literal) for arg in sources):
-        redirections = command.redirections if command else ()
-        inputs = [each for each in redirections if each.operator[0] == "<" and not each.fd.strip("0")]
-        words += [each.target for each in inputs]
-        if not any(each.operator.startswith("<<") for each in inputs):
-            piped = call.node.piped
-    substituted = [frame.nodes[at] for word in words for at in word.commands]
-    return piped + substituted if substituted else piped
 
 
 def _states(states: dict[tuple[int, ...], State], subshell: tuple[int, ...]) -> list[State]:
@@ -356,7 +393,7 @@ def _inherit(call: Call, parent: Call) -> None:
     call.repeats, call.background = parent.repeats, parent.background
     call.placeholders, call.unpassed = parent.placeholders, parent.unpassed
     call.behind = parent.behind or (parent if parent.covers else None)
-    call.steered = parent.steered
+    call.steered, call.finder = parent.steered, parent.finder
     if not parent.from_system:
         call.steered = call.steered or f"{parent.texts[0]} is not the system's wrapper"
 
@@ -369,20 +406,3 @@ def _place(call: Call, frame: _Frame, start: int, end: int) -> None:
         call.start, call.end = frame.owner.start, frame.owner.end
     if call.args and call.args[0].word is not None:
         call.place = frame.locate(call.args[0].word.start)
-
-
-def _redirect(call: Call, command: Command, state: State) -> None:
-    inputs, outputs = [], []
-    for redirection in command.redirections:
-        operator, target = redirection.operator, redirection.target
-        if operator not in _WRITES and operator != "<":
-            continue
-        for arg in with_placeholders(expand(target, state), call.placeholders):
-            if operator in ("<", "<>"):
-                inputs.append(arg)
-            if operator == "<" and not arg.text.startswith(("/dev/tcp/", "/dev/udp/")):
-                continue
-            descriptor = _DESCRIPTOR.fullmatch(arg.text) and (operator == ">&" or arg.text.startswith("/"))
-            if not descriptor and arg.text not in table("commands")["harmless_files"]:
-                outputs.append(Call([*literal_args([REDIRECTION]), arg], call.folders))
-    call.inputs, call.outputs = inputs, outputs

@@ -1,20 +1,19 @@
 """What a command runs in its turn: another command, or shell text."""
 
-import os
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.expansion import Arg
+from gatekeeper.policy.feeding import fed_words
+from gatekeeper.policy.finding import RUNS, found
 from gatekeeper.policy.options import Reading, by_name, family, read, syntax_of
-from gatekeeper.policy.state import ANYTHING, Values, union
+from gatekeeper.policy.state import ANYTHING, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
 
 _ASSIGNMENT = re.compile(r"[^=\0]+=")
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
-_FIND_RUNS = ("-exec", "-execdir", "-ok", "-okdir")
-_FIND_GLOBAL = ("-mindepth", "-maxdepth", "-depth", "-xdev", "-mount", "-type", "-print")
 
 
 class Inner(NamedTuple):
@@ -25,7 +24,7 @@ class Inner(NamedTuple):
     assignments: Sequence[Arg] = ()
     folder: Values = ()
     placeholder: tuple[str, Values] | None = None
-    appended: bool = False  # gets more words at run time
+    appended: Values = ()  # the words that it gets at run time
     repeats: bool = False
 
 
@@ -50,10 +49,10 @@ def is_shell(name: str) -> bool:
     return name in by_name("commands", "shells")
 
 
-def unwrap(call: Call) -> Wrapping | None:
+def unwrap(call: Call, state: State) -> Wrapping | None:
     name, wrappers = call.name, by_name("commands", "wrappers")
     if name in wrappers:
-        return _by_table(call, name, wrappers[name], 1)
+        return _by_table(call, name, wrappers[name], 1, state)
     if name == "find":
         return _find(call)
     if is_shell(name):
@@ -64,11 +63,13 @@ def unwrap(call: Call) -> Wrapping | None:
             args = args[:1] if args and (len(args) > 1 or args[0].splits) and args[0].text[:1] != "-" else ()
         return Wrapping(script=args, transparent=True) if args else None
     if len(call.texts) > 2 and (key := f"{name}:{call.texts[1][:16]}") in wrappers:
-        return _by_table(call, key, wrappers[key], 2)
+        after = wrappers[key].get("after")
+        if after in (None, call.texts[2]):
+            return _by_table(call, key, wrappers[key], 3 if after else 2, state)
     return None
 
 
-def _by_table(call: Call, key: str, entry: dict[str, Any], start: int) -> Wrapping | None:
+def _by_table(call: Call, key: str, entry: dict[str, Any], start: int, state: State) -> Wrapping | None:
     syntax = syntax_of(key, "commands", "wrappers")
     reading = read(call.texts, syntax, start=start, stop=not entry.get("anywhere"))
     own = bool(entry.get("own"))
@@ -93,15 +94,18 @@ def _by_table(call: Call, key: str, entry: dict[str, Any], start: int) -> Wrappi
     if at >= len(call.args):
         if any(arg.splits for arg in call.args) and not own:
             doubt = f"what `{call.name}` runs is not literal"
-        return Wrapping(doubt=doubt) if doubt else None
+        if doubt or key == "xargs":  # which then runs `echo`
+            return Wrapping(transparent=not doubt, doubt=doubt)
+        return None
     if entry.get("joins"):
         return Wrapping(script=call.args[at:], covers=True)
     folder = _option_arg(call, reading, entry.get("folder"))
     inner = Inner(at, len(call.args), call.args[first:at], folder.values if folder else ())
     if key == "xargs":
         marks = [o.value or "{}" for o in reading.options if o.name in ("-I", "-J", "--replace")]
-        placeholder = (marks[-1], ANYTHING) if marks else None
-        inner = inner._replace(placeholder=placeholder, appended=not marks, repeats=True)
+        words = ANYTHING if reading.has("--arg-file", "--delimiter") else fed_words(call, state)
+        placeholder = (marks[-1], words) if marks else None
+        inner = inner._replace(placeholder=placeholder, appended=() if marks else words, repeats=True)
     unsafe = any(option.spec and option.spec.unsafe for option in reading.options)
     return Wrapping([inner], transparent=not own and not unsafe, covers=own, doubt=doubt)
 
@@ -119,34 +123,19 @@ def _find(call: Call) -> Wrapping | None:
     texts = call.texts
     commands: list[Inner] = []
     at = 1
-    found: Values = ()
+    paths: Values = ()
     while at < len(texts):
-        if texts[at] in _FIND_RUNS:
+        if texts[at] in RUNS:
             end = at + 1
             while end < len(texts) and texts[end] != ";" and texts[end - 1 : end + 1] != ["{}", "+"]:
                 end += 1
-            found = union(found, ANYTHING) if commands else _found(call, at)
+            paths = union(paths, ANYTHING) if commands else found([arg.values for arg in call.args], at)
             if end > at + 1:
                 folder = ANYTHING if texts[at].endswith("dir") else ()
-                commands.append(Inner(at + 1, end, folder=folder, placeholder=("{}", found), repeats=True))
+                commands.append(Inner(at + 1, end, folder=folder, placeholder=("{}", paths), repeats=True))
             at = end
         at += 1
     return Wrapping(commands) if commands else None
-
-
-def _found(call: Call, action: int) -> Values:
-    """The paths that `find` may put for `{}`, as patterns in which `*` is a name."""
-    texts = call.texts[1:action]
-    count = next((at for at, text in enumerate(texts) if text[:1] in ("-", "(", "!")), len(texts))
-    roots = union(*(arg.values for arg in call.args[1 : count + 1])) or (".",)
-    tests = texts[count:]
-    if all(text in _FIND_GLOBAL for text in tests if text.startswith("-")):
-        return roots
-    if "-name" in tests[:-1] and not {"-o", "-or", "!", "-not", ",", "-L", "-H"} & set(tests):
-        return tuple(os.path.join(root, "found", tests[tests.index("-name") + 1]) for root in roots)
-    return (
-        ANYTHING if "-L" in tests or "-H" in tests else tuple(os.path.join(root, "found") for root in roots)
-    )
 
 
 def _shell_reading(call: Call) -> Reading:
@@ -184,6 +173,8 @@ def code_of(call: Call) -> list[Code]:
     if entry is None:
         return []
     reading = call.reading
+    if entry.get("dashes") and reading.has("--") and not reading.has(*entry["code"]):
+        return [Code(None)]
     inline = _option_arg(call, reading, *entry["code"])
     if inline is not None:
         return [Code(inline, True)]
@@ -191,6 +182,11 @@ def code_of(call: Call) -> list[Code]:
     if reading.has(*entry["code"]):
         return [Code(call.args[at], True) for at in operands[:1]]
     return [_file(call.args[operands[0]]) if operands else Code(None)]
+
+
+def opens_shell(call: Call) -> bool:
+    """Whether it is a wrapper such as `su`, which starts a shell when it is given no command."""
+    return bool(by_name("commands", "wrappers").get(call.name, {}).get("shell"))
 
 
 def _file(arg: Arg) -> Code:

@@ -6,12 +6,13 @@ from gatekeeper.shell.draft import Draft
 from gatekeeper.shell.escapes import prompt_edits
 from gatekeeper.shell.expansions import PROCESS, Context
 from gatekeeper.shell.model import Assignment, Command, ParseError, Part, Redirection, Script, Word
-from gatekeeper.shell.source import MAX_DEPTH, MAX_LENGTH, Reading, Source
+from gatekeeper.shell.source import MAX_COMMANDS, MAX_DEPTH, MAX_LENGTH, Reading, Source
 from gatekeeper.shell.tables import prepare
 from gatekeeper.shell.tokens import Lexer
 from gatekeeper.shell.tree import Group, flatten
 
 __all__ = [
+    "MAX_COMMANDS",
     "MAX_DEPTH",
     "MAX_LENGTH",
     "Assignment",
@@ -32,12 +33,13 @@ _SPACES = re.compile(r"(?:[ \t]|\\\n)*")
 _ARRAY = re.compile(r"(?:\w+\+?=)?(?=\()")
 
 
-def parse(text: str, *, interactive: bool = False) -> Script:
+def parse(text: str, *, interactive: bool = False, room: int = MAX_COMMANDS) -> Script:
     """List every simple command of `text`, or raise ParseError.
 
     `bash -c` accepts an unterminated heredoc and a final backslash; if `interactive`, they are incomplete.
+    `room` is how many commands it may hold, where it is part of a longer line.
     """
-    reading = Reading(text)
+    reading = Reading(text, room)
     try:
         return flatten(Lexer(Source(text), reading, interactive=interactive).commands(), reading)
     except ParseError as error:

@@ -1,4 +1,7 @@
-"""What a bash line is made of. Offsets count characters of the text given to `parse`."""
+"""What a bash line is made of. Offsets count characters of the text given to `parse`.
+
+Never change one of these. Most are not frozen only because that doubles the time to make them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,7 +10,7 @@ from typing import Literal
 PartKind = Literal["text", "tilde", "parameter", "command", "process", "arithmetic"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Part:
     """A run of one word.
 
@@ -21,7 +24,7 @@ class Part:
     plain: bool = False  # `$NAME` or `${NAME}`, with no operator or subscript
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Word:
     text: str  # as written
     start: int
@@ -36,21 +39,21 @@ class Word:
     locate: Callable[[int], int | None] | None = field(default=None, compare=False, repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Assignment:
     name: str
     value: Word
     partial: bool = False  # `x+=`, `x[i]=` or `x=(...)`: afterwards `$x` need not be `value`
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Redirection:
     operator: str  # `>`, `>>`, `>|`, `<`, `<>`, `&>`, `&>>`, `>&`, `<&`, `<<`, `<<-` or `<<<`
     fd: str  # as written before the operator; "" for the default
     target: Word  # for a heredoc, its body
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Command:
     """A simple command.
 

@@ -1,5 +1,6 @@
 """The text being read, where it stands in the line, and the limits on reading it."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
@@ -7,6 +8,7 @@ from gatekeeper.shell.model import ParseError, Word
 
 MAX_LENGTH = 2 * 1024 * 1024
 MAX_DEPTH = 100
+MAX_COMMANDS = 250_000
 # Each level of substitution holds a copy of its text, so depth and length multiply.
 MAX_WORK = 40 * MAX_LENGTH
 
@@ -14,6 +16,15 @@ MAX_WORK = 40 * MAX_LENGTH
 JOIN = r"(?:\\\n)*"
 NAME = rf"[A-Za-z_](?:{JOIN}[A-Za-z0-9_])*"
 WORD_END = rf"(?={JOIN}(?:[ \t\n;&|()]|[<>](?!{JOIN}\()|\Z))"
+
+_DENSE = 2_000  # commands, after which those still to come are estimated
+_DATA = re.compile(
+    r"""<<-?[ \t]*["'\\]?([\w.-]+).*+(?:\n(?!\t*\1$).*+)*+"""  # a heredoc
+    r"""|'[^']*+'|"(?:[^"\\]++|\\[\s\S])*+"|\\[\s\S]"""  # quoting
+    r"|#(?<!\S#).*|=\([^)]*+|[<>]&|&>",  # a comment, an array, a redirection
+    re.MULTILINE,
+)
+_COMMAND_START = re.compile(r"[;&|\n(](?=[ \t]*+(?!(?:fi|done|esac)\b)[^\s;&|(){}])")
 
 
 def joined(text: str) -> str:
@@ -59,7 +70,7 @@ class Source:
 class Reading:
     """What the readers of one line share: its limits, and the facts found outside any command."""
 
-    def __init__(self, line: str) -> None:
+    def __init__(self, line: str, room: int = MAX_COMMANDS) -> None:
         if len(line) > MAX_LENGTH:
             raise ParseError(
                 f"the line is longer than {MAX_LENGTH:,} characters; put its data in a file", limit=True
@@ -75,12 +86,24 @@ class Reading:
         self.evaluated: list[Word] = []
         self.operands: list[Word] = []
         self.bash_only = False
-        self._work = 0
+        self._work = self._commands = 0
+        self._room = room
 
     def check_depth(self, more: int, offset: int) -> None:
         if self.depth + more > MAX_DEPTH:
             raise ParseError(
                 f"the line nests more than {MAX_DEPTH} deep; split it into steps", offset, limit=True
+            )
+
+    def count_command(self, offset: int) -> None:
+        """Reading up to the limit takes seconds, so a line that proves dense has its rest estimated."""
+        self._commands += 1
+        ahead = 0
+        if self._commands == _DENSE and len(self.line) - offset > self._room:
+            ahead = len(_COMMAND_START.findall(_DATA.sub("_", self.line[offset:])))
+        if self._commands + ahead > self._room:
+            raise ParseError(
+                f"the line has more than {MAX_COMMANDS:,} commands; put them in a script file", limit=True
             )
 
     def spend(self, work: int) -> None:

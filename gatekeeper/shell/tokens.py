@@ -49,6 +49,7 @@ _COPROC_BODY = re.compile(rf"\(|(?:{_any_of('{ if case for select while until [[
 _SUBSCRIPTED = re.compile(rf"{NAME}{JOIN}\[")
 _DESCRIPTOR = re.compile(rf"0*[0-9]{{1,10}}|\{{({NAME})(\[.+\])?\}}", re.DOTALL)
 _TEST_OPERATOR = re.compile(rf"{_any_of('&& || ( )')}|[<>](?!{JOIN}\()")
+_SH_OPERATOR = re.compile(r"[;&|<>\n]")
 _UNARY_TEST = re.compile(r"-[a-hknoprstuvwxzGLNORS]")
 _NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
 _TAKES_ARRAYS = frozenset({"alias", "declare", "eval", "export", "let", "local", "readonly", "typeset"})
@@ -161,10 +162,14 @@ class Lexer(WordReader):
 
     def _keyword(self, word: str, offset: int) -> Generator[Token, None, str]:
         """Yield the tokens of a reserved word and of its heading. Return the kind of the last."""
-        self.reading.bash_only |= word in ("[[", "function", "select", "coproc")
+        self.reading.bash_only |= word in ("function", "select", "coproc")
         if word == "[[":
+            start = self.pos
+            test = self._test()
+            # With no operator in it, `sh` reads it as one command, whose program does not exist.
+            self.reading.bash_only |= _SH_OPERATOR.search(self.text, start, self.pos) is not None
             # To the grammar, one compound command with no list inside is like another.
-            yield "ARITH_CMD", self._test(), offset
+            yield "ARITH_CMD", test, offset
             return "ARITH_CMD"
         if word == "function":
             self.skip_blanks()
@@ -290,6 +295,7 @@ class Lexer(WordReader):
     def _simple(self, *, coproc: bool = False) -> Simple:
         text = self.text
         command = Simple(self.source.offset(self.pos))
+        self.reading.count_command(command.start)
         words, substitutions = command.words, command.substitutions
         leading = True
         arrays = both_streams = False

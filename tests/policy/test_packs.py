@@ -226,7 +226,8 @@ def test_examples_hold(name):
         ("rm -rf /tmp/w*", "ask"),
         ("rm -rf /tmp/user/notes", "ask"),
         ("rm -rf ~", "deny"),
-        ("rm -rf /tmp/other ../beside", "allow"),
+        ("rm -rf ../beside", "ask"),
+        ("rm -rf /tmp/other /tmp/work/beside", "allow"),
     ],
 )
 def test_a_project_or_home_in_tmp_is_not_temporary(world, line, verdict):

@@ -210,6 +210,15 @@ LATE = [
     "BASH_ENV='$(«m»)' bash -c :",
     "bash -c ': $(($1))' _ 'a[$(«m»)]'",
     "set -o history; history -s «m»; history -s :; fc -s m",
+    ": ${x:=a[\\$\\(«m»\\)]}; : $((x))",
+    "[[ 'a[$(«m»)]' =~ .* ]]; : $((BASH_REMATCH))",
+    "x=a[{$,}; for y in a[{$,$}; do z=$y'(«m»)]'; : $((z)); done",
+    "bash -c 'set -o history -H\n: «m»\n!$'",
+    'set -o posix\n: "${u:-\'}"; «m»; : "\'}"',
+    "sh -c '((«m»))'",
+    "sh -c '[[ a || «m» ]]'",
+    "sh -c ': &>f «m»'",
+    "sh -c \": \\$'\\\\'; «m» #'\"",
 ]
 
 _HOLE = re.compile(r"«([`'\"]?)(\w+)»")

@@ -7,23 +7,6 @@ from gatekeeper.policy import decide
 from tests.policy.helper import World
 from tests.shell.grammar import FUZZ, LATE, RULES, generate, lines
 
-KNOWN_GAPS = {
-    "text in Script.operands is not searched for substitutions": [
-        ": ${x:=a[\\$\\(«m»\\)]}; : $((x))",
-        "[[ 'a[$(«m»)]' =~ .* ]]; : $((BASH_REMATCH))",
-    ],
-    "a `$` that brace expansion yields is not seen": [
-        "x=a[{$,}; for y in a[{$,$}; do z=$y'(«m»)]'; : $((z)); done",
-    ],
-    "sh, POSIX mode and history expansion read the text differently": [
-        "bash -c 'set -o history -H\n: «m»\n!$'",
-        'set -o posix\n: "${u:-\'}"; «m»; : "\'}"',
-        "sh -c '((«m»))'",
-        "sh -c '[[ a || «m» ]]'",
-        "sh -c ': &>f «m»'",
-        "sh -c \": \\$'\\\\'; «m» #'\"",
-    ],
-}
 WITH_LATE_TEXT = {**RULES, "cmd": RULES["cmd"] + LATE}
 
 
@@ -41,15 +24,7 @@ def hidden(decision, ran):
     return ran - {segment.argv[0] for segment in decision.segments if segment.argv}
 
 
-@pytest.mark.parametrize(
-    "template",
-    LATE
-    + [
-        pytest.param(template, marks=pytest.mark.xfail(strict=True, reason=reason))
-        for reason, templates in KNOWN_GAPS.items()
-        for template in templates
-    ],
-)
+@pytest.mark.parametrize("template", LATE)
 def test_text_evaluated_late(bench, judge, template):
     line = generate(lambda choices: 0, start=template)
     ran = bench.run(line)
