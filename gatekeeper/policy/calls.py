@@ -14,6 +14,9 @@ from gatekeeper.shell.model import Command, Word
 Role = Literal["program", "shell", "harmless", "function", "wrapper"]
 
 
+_NO_IDS: frozenset[int] = frozenset()
+
+
 class TooMuch(Exception):
     """The line is past a limit. The message says which."""
 
@@ -30,7 +33,7 @@ class Node:
         self.piped: list[Node] = []  # just upstream of its standard input
         self.substituted: list[Node] = []
         self.nested: list[Node] = []  # the commands of the script that it runs
-        self.scripts: set[int] = set()  # the ids of its words that are judged as commands in their own right
+        self.scripts = _NO_IDS  # the ids of its words that are judged as commands in their own right
 
 
 class Call:

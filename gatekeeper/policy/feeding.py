@@ -67,7 +67,7 @@ def fed_words(call: Call, state: State) -> Values:
     inputs, writers = _inputs(call), call.node.piped
     if inputs:
         texts = values_of(inputs[-1].target, state) if inputs[-1].operator == "<<<" else ANYTHING
-    elif len(writers) == 1 and writers[0].calls and writers[0].calls[0].name in ("echo", "find"):
+    elif len(writers) == 1 and writers[0].calls and writers[0].calls[0].name in ("echo", "find", "ls"):
         texts = printed([arg.values for arg in writers[0].calls[0].args], state)
     else:
         return ANYTHING

@@ -19,7 +19,7 @@ from gatekeeper.shell.model import Script, Word
 _CODE = re.compile(r"`|\$[({\[]|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
 # The two halves of one, which an expansion or braces can join.
 _FIRST_HALF = re.compile(r"\$(?:[\0,}]|\Z)")
-_SECOND_HALF = re.compile(r"(?:^|[\0,{}])\(|(?:^|\0)\{")
+_SECOND_HALF = re.compile(r"(?:^|[\0,{}])\(|(?:^|\0)\{[\w!#]")
 _EVENT = re.compile(r"![^\s=]|^\^", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
 _NAME = re.compile(r"[A-Za-z_$`]")

@@ -125,7 +125,8 @@ class Matcher:
             return Match.YES
         theirs = call.reading
         present = all(self._has_option(option, call, strict) for option in ours.options)
-        if not present and (call.literal or strict):
+        # For an interpreter the options say what runs: `python "$script"` is no `python -m twine`.
+        if not present and (call.literal or strict or theirs.syntax.entry.get("stop")):
             return Match.NO
         wanted = [pattern.words[at] for at in ours.operands]
         found = self._operands(pattern, wanted, call, present, strict)

@@ -74,6 +74,7 @@ class _Patterns(NamedTuple):
     """A rule's paths, sorted so that a long list of plain names costs one look-up."""
 
     absolute: tuple[str, ...]
+    heads: tuple[str, ...]  # of the absolute ones, up to any `*`
     names: frozenset[str]
     wild_names: tuple[str, ...]
 
@@ -86,7 +87,8 @@ def _sorted(patterns: tuple[str, ...], home: str, workspace: str) -> _Patterns:
     rooted = [_rooted(pattern, home, workspace) for pattern in patterns]
     names = [pattern for pattern in rooted if pattern[0] != "/"]
     absolute = tuple(pattern for pattern in rooted if pattern[0] == "/")
-    return _Patterns(absolute, frozenset(names), tuple(name for name in names if WILD in name))
+    heads = tuple(pattern.partition(WILD)[0] for pattern in absolute)
+    return _Patterns(absolute, heads, frozenset(names), tuple(name for name in names if WILD in name))
 
 
 def _glob_reaches(glob: str, path: str) -> bool:
@@ -105,7 +107,7 @@ def is_one_of(call: Call, arg: Arg, patterns: Sequence[str], context: Context) -
         if UNKNOWN in path:
             continue
         places = {normal(path), real(path, context, link_itself=links)}
-        if arg.glob:
+        if arg.glob or (not arg.literal and _GLOB.search(path)):  # as a loop's variable holds a pattern
             folder = normal(path)
             while _EVERYTHING.fullmatch(os.path.basename(folder)):
                 folder = os.path.dirname(folder)
@@ -119,7 +121,7 @@ def is_one_of(call: Call, arg: Arg, patterns: Sequence[str], context: Context) -
 
 
 def _is(path: str, patterns: _Patterns, context: Context) -> bool:
-    if any(fits(pattern, path) for pattern in patterns.absolute):
+    if path.startswith(patterns.heads) and any(fits(pattern, path) for pattern in patterns.absolute):
         return True
     return within(path, context.workspace) and patterns.has_name(os.path.basename(path))
 

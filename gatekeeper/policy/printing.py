@@ -53,6 +53,12 @@ def _git(args: Args, state: State) -> Values:
     return (workspace,) if inside and _spelt(args) == "rev-parse --show-toplevel" else ()
 
 
+def _ls(args: Args, state: State) -> Values:
+    if re.fullmatch(r"(?:-[1Aa]+ ?)*", _spelt(args)):
+        return ("*",)
+    return union(*args[2:]) if re.match(r"-[1Aa]*d[1Aa]* [^-]", _spelt(args)) else ()
+
+
 def _number(args: Args, state: State) -> Values:
     """Any number is alike to a rule about paths."""
     return ("0",) if re.fullmatch(r"[0-9 ]+|\+(?:%[sNYmdHMSF]|[_-])+", _spelt(args)) else ()
@@ -86,6 +92,7 @@ PRINTERS: dict[str, Callable[[Args, State], Values]] = {
     "find": lambda args, state: printed_by_find(args),
     "git": _git,
     "id": lambda args, state: state.get("USER") if _spelt(args) == "-un" else (),
+    "ls": _ls,
     "mktemp": _mktemp,
     "printenv": lambda args, state: state.get("HOME") if _spelt(args) == "HOME" else (),
     "pwd": lambda args, state: state.get(FOLDER),

@@ -13,6 +13,7 @@ from gatekeeper.policy.expansion import ANY_WORDS, Arg, elements_of, expand, lit
 from gatekeeper.policy.feeding import held_by, nodes_of, suppliers
 from gatekeeper.policy.late import alias_doubts, late_doubt, mode_doubts
 from gatekeeper.policy.model import Context
+from gatekeeper.policy.options import by_name
 from gatekeeper.policy.rules import REDIRECTION
 from gatekeeper.policy.scripts import Text, fed_text, script_text, surely_defined
 from gatekeeper.policy.state import ANYTHING, FOLDER, Scope, State, union
@@ -34,6 +35,7 @@ MAX_NESTED_TEXT = 2 << 20  # characters of quoted scripts in one line
 MAX_ARGUMENTS = 1_100_000  # with each counted again for every wrapper
 MAX_EXPANDED = 100_000  # words that braces and variables add to the line's own
 
+_TOO_DEEP = f"the line nests more than {MAX_NESTING} wrappers or quoted scripts"
 _NOT_BASH = "its text has syntax of bash, in which another shell may find other commands; use `bash -c`"
 _WRITES = frozenset({">", ">>", ">|", "&>", "&>>", "<>", ">&"})
 _BRANCH_START = re.compile(r"(?:\b(?:then|do|else)|[;{)]|^)$")
@@ -152,6 +154,9 @@ class Walk:
         self, frame: _Frame, node: Node, command: Command, state: State, scope: Scope | None
     ) -> list[Call]:
         owner = frame.owner
+        # Each level would copy all the words before the limit is met.
+        if len(command.words) > MAX_NESTING and all(map(_wraps, command.words[: MAX_NESTING + 1])):
+            raise TooMuch(_TOO_DEEP)
         args = self._expand(command.words, state)
         if command.words and (not args or args[0].word is not command.words[0]):
             # The program's word may expand to nothing, and the next must not pass for a literal program.
@@ -215,7 +220,7 @@ class Walk:
         if self._arguments > MAX_ARGUMENTS:
             raise TooMuch(f"the line has more than {MAX_ARGUMENTS:,} arguments")
         if call.depth > MAX_NESTING:
-            raise TooMuch(f"the line nests more than {MAX_NESTING} wrappers or quoted scripts")
+            raise TooMuch(_TOO_DEEP)
         call.node.calls.append(call)
         program, name = call.args[0], call.texts[0]
         codes = code_of(call)
@@ -276,7 +281,7 @@ class Walk:
             calls += self._call(frame, child, child_state, scope, stays)
         if wrapping.script:
             text = script_text(wrapping.script, frame.locate, trap=call.name == "trap")
-            call.node.scripts.update(id(arg.word) for arg in wrapping.script)
+            call.node.scripts |= {id(arg.word) for arg in wrapping.script}
             if not text.literal:
                 call.doubt = f"the text that `{call.name}` runs is not literal"
             if call.name == "eval":
@@ -318,7 +323,7 @@ class Walk:
         child.repeats |= inner.repeats
         child.sourced = call.sourced
         words = child.words
-        call.node.scripts.update(id(word) for word in words)
+        call.node.scripts |= {id(word) for word in words}
         start, end = (words[0].start, words[-1].end) if words else (0, 0)
         child.text = frame.text[start:end]
         _place(child, frame, start, end)
@@ -360,6 +365,10 @@ def _states(states: dict[tuple[int, ...], State], subshell: tuple[int, ...]) -> 
             states[subshell[:depth]] = chain[-1].copy()
         chain.append(states[subshell[:depth]])
     return chain
+
+
+def _wraps(word: Word) -> bool:
+    return word.value == "eval" or word.value in by_name("commands", "wrappers")
 
 
 def _first_word(command: Command) -> str | None:

@@ -170,7 +170,7 @@ def code_of(call: Call) -> list[Code]:
             Code(None) if reading.has("-s") or not reading.operands else _file(call.args[reading.operands[0]])
         ]
     entry = by_name("commands", "interpreters").get(family(name))
-    if entry is None:
+    if entry is None or call.reading.has("--version", "--help"):
         return []
     reading = call.reading
     if entry.get("dashes") and reading.has("--") and not reading.has(*entry["code"]):

@@ -6,6 +6,7 @@ import pytest
 
 from gatekeeper.policy import Override, confirms, decide, exec_denial, harmless_variable, steering_variable
 from gatekeeper.policy.braces import expand_braces
+from gatekeeper.sandbox.layout import Hidden, Wanted, arrange
 
 TEE = [Override(rule="tee *", write=("/srv/out",))]
 
@@ -233,3 +234,13 @@ def test_variables():
     names = ["CI", "LC_ALL", "PATH", "LD_AUDIT", "npm_config_script_shell", "npm_config_loglevel", "TOKEN"]
     assert list(filter(harmless_variable, names)) == ["CI", "LC_ALL", "npm_config_loglevel"]
     assert list(filter(steering_variable, names)) == ["PATH", "LD_AUDIT", "npm_config_script_shell"]
+
+
+@pytest.mark.parametrize("key", ["read", "write"])
+@pytest.mark.parametrize("granted", ["", ".ssh", ".ssh/id_test", ".ssh/keys", "other"])
+def test_a_read_is_denied_where_the_sandbox_hides_it(world, key, granted):
+    grant, hidden = str(world.home / granted), str(world.home / ".ssh")
+    wanted = Wanted(hidden=[Hidden(hidden, True)], **{"uncovered" if key == "read" else "granted": [grant]})
+    for name in (".ssh/id_test", ".ssh/keys/a", ".ssh/config", "notes"):
+        denied = world.verdict(f"cat ~/{name}", overrides=[Override(**{key: (grant,)})]) == "deny"
+        assert denied == (arrange(wanted).access(str(world.home / name)) == "hide"), name

@@ -306,7 +306,18 @@ def test_any_text_gets_a_decision_with_its_blocks(shared_world, pieces):
     )
 
 
-@pytest.mark.parametrize("line", ["env " * 200 + "ls", "$(" * 500 + ")" * 500, "eval " * 200 + "ls"], ids=len)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "env " * 200 + "ls",
+        "$(" * 500 + ")" * 500,
+        "eval " * 200 + "ls",
+        "nice -5 " * 200 + "ls",
+        ": {1..999};" * 101,
+        "a;" * 250_001,
+    ],
+    ids=len,
+)
 def test_past_a_limit_is_a_refusal(world, line):
     [segment] = world.decide(line).segments
     assert (segment.decision, segment.block.kind) == ("deny", "limit")

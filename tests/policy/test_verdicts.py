@@ -39,8 +39,7 @@ def test_decide(world, verdict, flags, lines):
     assert wrong(verdict, lines, [decide(line, policy, world.context).decision for line in lines]) == []
 
 
-@each_group
-def test_check(world, verdict, flags, lines):
+def checked(world, lines, flags):
     environ = {"HOME": str(world.home), "PATH": "/usr/bin:/bin"}
     subprocess.run(["git", "init", "-q"], cwd=world.workspace, env=environ, check=True)
     (world.workspace / ".gitignore").write_text(".env\n")
@@ -53,4 +52,28 @@ def test_check(world, verdict, flags, lines):
         text=True,
         check=True,
     )
-    assert wrong(verdict, lines, [json.loads(row)["decision"] for row in result.stdout.splitlines()]) == []
+    return [json.loads(row)["decision"] for row in result.stdout.splitlines()]
+
+
+@each_group
+def test_check(world, verdict, flags, lines):
+    assert wrong(verdict, lines, checked(world, lines, flags)) == []
+
+
+def test_the_layers_through_check(world):
+    def verdicts(*flags):
+        lines = ["git push origin a", "git push origin a -f", "deploy", "lint", "drop", "rm -rf ~"]
+        return " ".join(checked(world, lines, flags))
+
+    world.write("user", 'unmatched = "ask"\n[rules]\nallow = ["git *", "rm -rf ~"]\nask = "deploy *"')
+    project = '[rules]\nallow = ["git push origin *", "deploy", "lint"]\ndeny = "drop"\n'
+    world.write("project", project)
+    assert verdicts() == "ask ask ask ask deny deny"
+    world.write("project", project, trusted=True)
+    assert verdicts() == "allow ask allow allow deny deny"
+    assert verdicts("--allow", "drop", "--ask", "lint") == "allow ask allow ask deny deny"
+    world.write("project", project + "# edited")
+    assert verdicts("--unmatched", "allow") == "ask ask ask allow deny deny"
+    world.write("user", "[sandbox]\noverrides = false")
+    assert verdicts() == "ask ask allow allow deny deny"
+    assert set(verdicts("--allow-write", str(world.home)).split()) == {"deny"}

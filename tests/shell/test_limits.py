@@ -7,7 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from gatekeeper.shell import MAX_DEPTH, MAX_LENGTH, ParseError, late_commands, parse, split_words
+from gatekeeper.shell import (
+    MAX_COMMANDS,
+    MAX_DEPTH,
+    MAX_LENGTH,
+    ParseError,
+    late_commands,
+    parse,
+    split_words,
+)
 from gatekeeper.shell.tables import CACHE_NAME
 from tests.shell.referee import programs
 from tests.shell.test_commands import RUNS
@@ -70,6 +78,25 @@ def test_past_the_length_limit(read):
     with pytest.raises(ParseError) as caught:
         read("a" * (MAX_LENGTH + 1))
     assert caught.value.limit
+
+
+@pytest.mark.parametrize("unit", ["a;", "a\n", "a|", "a&&", "'a';"])
+def test_too_many_commands_are_refused_before_they_are_read(unit):
+    # The syntax error would be met first, were the line read up to the limit.
+    with pytest.raises(ParseError, match="commands") as caught:
+        parse(unit * 3000 + "a ) " + unit * MAX_COMMANDS + "a")
+    assert caught.value.limit
+
+
+@pytest.mark.parametrize(("before", "after"), [("b <<'E'\n", "E"), ("b '", "'"), ('b "', '"')])
+def test_data_in_a_dense_line_is_not_counted(before, after):
+    assert len(parse("a;" * 3000 + before + "c;d\n" * MAX_COMMANDS + after).commands) == 3001
+
+
+def test_the_count_is_exact_where_the_estimate_is_blind():
+    assert len(parse('a "$(b; c)"', room=3).commands) == 3
+    with pytest.raises(ParseError, match="commands"):
+        parse('a "$(b; c)"', room=2)
 
 
 def test_threads_get_the_same_answers():
