@@ -6,6 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 
+@dataclass(frozen=True)
+class Allowance:
+    """How much of the machine a process may use. Its commands inherit this."""
+
+    rlimits: Mapping[int, tuple[int, int]]
+    nice: int
+    cpus: set[int]
+
+
 @dataclass
 class Caller:
     """In the service this is another process, so use it in place of `os.environ` and `sys.stdout`."""
@@ -16,7 +25,7 @@ class Caller:
     signals: int | None = None  # each byte read from here is a signal that it got; the end is its death
     pid: int = field(default_factory=os.getpid)
     umask: int | None = None
-    rlimits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    allowance: Allowance | None = None  # None where it is our own
     unread: bytes = b""  # what was typed at its terminal for a command that ended without reading it
 
     @property

@@ -67,7 +67,6 @@ class Engine:
         self.jobs: dict[int, Line] = {}  # every line that has a live process
         self._numbers = itertools.count(1)
         self._shared: Shared | None = None
-        self._recovered = False
         self._lock = threading.Lock()
 
     def scene(self, request: Request) -> Scene:
@@ -174,12 +173,9 @@ class Engine:
             return self._shared
 
     def recover(self, places: Places) -> list[Block]:
-        """The first call finishes the sweeps that a killed engine left, and logs what they find."""
+        """Finish the sweeps that killed engines left, and log what they find."""
         with self._lock:
-            if self._recovered:
-                return []
             blocks = [replace(block, segment="an interrupted command") for block in plants.recover(places)]
-            self._recovered = True
         for block in blocks:
             self.log.add(block, block.segment, "sweep")
         return blocks

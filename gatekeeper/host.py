@@ -23,11 +23,6 @@ class Host:
     def has_jobs(self) -> bool:
         return any(engine.jobs for engine in list(self._engines.values()))
 
-    def has_foreground(self) -> bool:
-        """Whether a caller is waiting for a command."""
-        engines = list(self._engines.values())
-        return any(not line.returned for engine in engines for line in list(engine.jobs.values()))
-
     def stop(self) -> None:
         """End every job, and the service."""
         self._on_stop()

@@ -32,6 +32,10 @@ def test_an_installed_wheel_runs_a_command(project):
     try:
         assert project.host(f"{command} run 'echo hi'").stdout == "hi\n"
         assert project.host(f"{venv}/bin/python -IS {command} run 'echo hi'").stdout == "hi\n"
+        project.write("sitecustomize.py", "print('planted')")
+        project.host(f"ln -s {command} link")
+        assert project.host("PYTHONPATH=. ./link run 'echo hi'").stdout == "hi\n"
+        assert project.host(f"{command}-python run 'echo hi'").stdout == "hi\n"
         asked = project.host(f"{command} check 'git push'", check=False)
         assert (asked.returncode, str(packages / "gatekeeper/rules") in asked.stdout) == (3, True)
         changed = project.host(

@@ -40,8 +40,6 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         "" if args.batch else options.line_of(args, caller), places, caller, options.flags_of(args, caller)
     )
     scene = engine.scene(request)
-    if recovered := engine.recover(places) if args.host.resident else []:
-        caller.say(f"swept up after an interrupted command: {len(recovered)} undone; see `gatekeeper log`")
     if not args.batch:
         decision = engine.check(request, scene)
         caller.out(json.dumps(decision.to_json()) if args.json else "\n".join(describe_decision(decision)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import socket
 import stat
@@ -16,8 +17,12 @@ _LARGEST_REQUEST = 8 << 20
 
 def script(path: str, *arguments: str) -> bytes:
     """A program that runs one of our standalone Python files, whatever its environment holds."""
-    command = shlex.join([os.path.realpath(sys.executable), "-IS", path, *arguments])
-    return os.fsencode(f'#!/bin/sh\nexec {command} "$@"\n')
+    python = os.path.realpath(sys.executable)
+    code = f"import sys; sys.argv[1:1] = {list(arguments)!a}; exec(open({path!a}, 'rb').read())"
+    if len(python) < 120 and not re.search(r"\s", python):
+        return os.fsencode(f"#!{python} -IS\n{code}\n")
+    # Only where `#!` cannot name it: a child's SIGCHLD can make dash's trapped `exec` fail.
+    return os.fsencode(f'#!/bin/sh\nexec {shlex.join([python, "-IS", "-c", code])} "$@"\n')
 
 
 def stub_script(channel: int, *arguments: str) -> bytes:
@@ -56,10 +61,12 @@ def receive(channel: socket.socket) -> Call | None:
         if not message and not fds:
             raise EOFError
         link, request, *passed = fds
-        if not stat.S_ISSOCK(os.fstat(link).st_mode) or not stat.S_ISREG(os.fstat(request).st_mode):
+        if not stat.S_ISSOCK(os.fstat(link).st_mode) or not stat.S_ISFIFO(os.fstat(request).st_mode):
             return None
-        size = min(os.fstat(request).st_size, _LARGEST_REQUEST)
-        what, cwd, umask, numbers, count, *rest = os.fsdecode(os.pread(request, size, 0)).split("\0")
+        with open(request, "rb", closefd=False) as file:
+            what, cwd, umask, numbers, count, *rest = os.fsdecode(file.read(_LARGEST_REQUEST) or b"").split(
+                "\0"
+            )
         argv, variables = rest[: int(count)], rest[int(count) :]
         descriptors = dict(zip(map(int, numbers.split()), passed, strict=True))
         if not argv or not os.path.isabs(cwd) or len(descriptors) < len(passed):

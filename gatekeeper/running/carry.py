@@ -76,6 +76,7 @@ class Carry:
     unset: Sequence[str] = ()
     functions: Mapping[str, str] = field(default_factory=dict)  # each as its definition
     settings: str = ""  # commands that restore the options, the umask, `$@` and the folder stack
+    overflowed: bool = False  # the last line's state was too large to keep
 
     def assignment(self, name: str) -> str:
         """A command that gives a carried variable its value."""
@@ -139,7 +140,7 @@ class Carry:
         _, found, last = os.fsdecode(saved).rpartition(_BEGIN)
         cwd, *rest = last.removesuffix(_END).split("\0")[:-1] or [""]
         if not (found and last.endswith("\0" + _END)):
-            return replace(self, status=status)
+            return replace(self, status=status, overflowed=len(saved) >= LIMIT)
         carry = replace(self, status=status, cwd=cwd if os.path.isabs(cwd) else self.cwd)
         if self.folder_only or len(rest) % 3 != 2:
             return carry

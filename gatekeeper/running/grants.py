@@ -21,8 +21,13 @@ class NotGranted(Exception):
 
 def narrowed(profile: Profile, base: Profile) -> Profile:
     """`profile` with nothing that `base` lacks."""
+    values = {key: getattr(base, key) for key in _WIDENING}
+    for key in ("timeout", "memory", "processes"):
+        values[key] = min(filter(None, (getattr(profile, key), getattr(base, key))), default=None)
+    values["tmp"] = "private" if "private" in (profile.tmp, base.tmp) else "shared"
+    values["overrides"] = profile.overrides and base.overrides
     return replace(
-        profile, enabled=profile.enabled or base.enabled, **{k: getattr(base, k) for k in _WIDENING}
+        profile, enabled=profile.enabled or base.enabled, watch=profile.watch or base.watch, **values
     )
 
 

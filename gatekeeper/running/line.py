@@ -22,7 +22,7 @@ from gatekeeper.running.segments import Segments, with_stubs
 from gatekeeper.running.shared import Shared
 from gatekeeper.running.streams import Streams, named_descriptors
 from gatekeeper.running.supervisor import TICK, Member, Supervisor, Wake
-from gatekeeper.sandbox import known, spawn
+from gatekeeper.sandbox import kernel, known, spawn
 from gatekeeper.sandbox.spawn import Launch
 
 _LONGEST_ARGUMENT = 120_000  # the kernel takes 128 KiB
@@ -91,6 +91,7 @@ class Line:
             status = 124 if member.timed_out else process.status or 0
             if not process.quiet.is_set() and not self._interrupted and not member.timed_out:
                 self._supervisor.sweep()
+                self._supervisor.left_running = True
                 self._supervisor.look()
                 job = True
             if carried and self._saved is not None:
@@ -139,7 +140,7 @@ class Line:
                 return number
 
             def hand_in_bytes(data: bytes, kept: contextlib.ExitStack = until_started) -> int:
-                fd = spawn.memory_file(data)
+                fd = kernel.memory_file(data)
                 kept.callback(os.close, fd)
                 return hand_in(fd)
 
@@ -166,7 +167,7 @@ class Line:
                 environ,
                 fds,
                 caller.umask,
-                caller.rlimits,
+                caller.allowance,
                 streams.terminal_number,
                 name="bash",
             )

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -20,8 +20,8 @@ from gatekeeper.running import broker
 from gatekeeper.running.reporter import Reporter
 from gatekeeper.running.scene import Scene
 from gatekeeper.running.shared import NODE_PRELOAD_INSIDE, Shared
-from gatekeeper.sandbox import cover, environment, known, survey
-from gatekeeper.sandbox.absent import AbsentGrants
+from gatekeeper.sandbox import environment, known, remount, survey
+from gatekeeper.sandbox.aliases import with_aliases
 from gatekeeper.sandbox.box import Box, Confinement
 from gatekeeper.sandbox.diagnose import NO_BWRAP
 from gatekeeper.sandbox.layout import OURS, Layout, Wanted, arrange
@@ -72,11 +72,21 @@ class Sandboxes:
         self.scene, self.reporter = scene, reporter
         self._profiles, self._shared, self._ask_host, self._changed = profiles, shared, ask_host, changed
         self.turn = threading.Lock()
-        self.absent = AbsentGrants()
         places = scene.places
         self._roots = [os.path.realpath("/tmp"), *([places.workspace] if scene.workspace_writable else [])]
-        self._granted = [os.path.realpath(path) for profile in profiles for path in profile.write]
+        self._granted = self._followed(path for profile in profiles for path in profile.write)
         self._writable = [*self._roots, places.tool_cache, *filter(_below_the_system, self._granted)]
+
+    def _followed(self, grants: Iterable[str]) -> list[str]:
+        """The real paths of grants. A link that a command could have made does not take a grant elsewhere."""
+        places = self.scene.places
+        granted = (os.path.realpath(path) for profile in self._profiles for path in profile.write)
+        roots = [*self._roots, places.tool_cache, *granted]
+
+        def exposed(folder: str) -> bool:  # /tmp does not make the home folder writable
+            return within_any(folder, roots[within(folder, places.home) :])
+
+        return [real for path in grants if (real := survey.resolve(path, exposed)) is not None]
 
     @cached_property
     def guard(self) -> Guard:
@@ -138,18 +148,19 @@ class Sandboxes:
                 *survey.program_folders_in_tmp(scene.environ, places.workspace),
             ],
             pinned=self.guard.pinned,
-            sealed=survey.existing(scene.sealed),
+            sealed=with_aliases(survey.existing(scene.sealed)),
         )
 
     def _layout(self, profile: Profile) -> Layout:
         common, places = self._common, self.scene.places
-        self.absent.stand_in(os.path.realpath(path) for path in profile.write)
+        write, seen = self._followed(profile.write), self._followed([*profile.read, *profile.sockets])
         public = [path for agent in self._agents(profile) for path in agent.read]
         return arrange(
             replace(
                 common,
-                granted=survey.existing(profile.write),
-                uncovered=survey.existing([*profile.read, *profile.sockets, *public, *self._needed(profile)]),
+                granted=list(filter(os.path.exists, write)),
+                awaited=[path for path in write if not os.path.exists(path)],
+                uncovered=survey.existing([*seen, *public, *self._needed(profile)]),
                 protected=[*common.protected, *survey.existing(profile.protect)],
                 hidden=[
                     *self.scene.credentials,
@@ -165,7 +176,7 @@ class Sandboxes:
         return [path for path in paths if path.startswith("/tmp/")] if profile.tmp == "private" else []
 
     def _agents(self, profile: Profile) -> list[known.SigningAgent]:
-        sockets = survey.existing(profile.sockets)
+        sockets = self._followed(profile.sockets)
         agents = known.signing_agents(self.scene.places.home, self.scene.environ) if sockets else []
         return [agent for agent in agents if agent.socket in sockets]
 
@@ -194,9 +205,9 @@ class Sandboxes:
         def ask(host: str, port: int) -> bool:
             return profile.overrides and self._ask_host(host, port, segment)
 
-        sockets = [os.path.realpath(path) for path in profile.sockets]
+        sockets = self._followed(profile.sockets)
         watcher = Watcher(
-            Writes(layout, scene.places, self.guard, self.absent, report),
+            Writes(layout, scene.places, self.guard, report),
             Sockets(self._shared.inside, sockets, anothers_port, report, suspect),
             self._exec_rules(forbidden),
             Lures(layout),
@@ -265,10 +276,10 @@ class Sandboxes:
         for path in paths:
             if not watcher.programs & known.habitual_readers(path):
                 reason = "it may hold credentials, so the sandbox hides it"
-                self.reporter.report(Block("read", path, segment, reason, grant_fix("read", path)))
+                tell = self.reporter.suspect if watcher.programs & known.searchers() else self.reporter.report
+                tell(Block("read", path, segment, reason, grant_fix("read", path)))
 
     def close(self) -> None:
-        self.absent.close()
         if self.guarded:
             self.guard.close()
 
@@ -282,4 +293,4 @@ def _own_files() -> dict[str, bytes]:
     with open(NODE_PRELOAD, "rb") as file:
         preload = file.read()
     tunnel = broker.script(os.path.join(os.path.dirname(NODE_PRELOAD), "tunnel.py"))
-    return {NODE_PRELOAD_INSIDE: preload, TUNNEL: tunnel, cover.EMPTY: b""}
+    return {NODE_PRELOAD_INSIDE: preload, TUNNEL: tunnel, remount.EMPTY: b""}

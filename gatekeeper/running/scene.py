@@ -11,9 +11,9 @@ from gatekeeper.caller import Caller
 from gatekeeper.files import within
 from gatekeeper.locate import runtime_folder
 from gatekeeper.places import Places
-from gatekeeper.plants import ignored_env_file
 from gatekeeper.policy import Policy
 from gatekeeper.policy.model import Context
+from gatekeeper.running import dotenv
 from gatekeeper.sandbox import known, survey
 from gatekeeper.sandbox.layout import Hidden
 
@@ -42,8 +42,11 @@ class Scene:
     def credential_paths(self) -> list[str]:
         """By name, present or not."""
         paths = known.credential_paths(self.places.home, self.environ)
-        env_file = ignored_env_file(self.places, self.environ)
-        return [*paths, *([env_file] if env_file else [])]
+        return [*paths, dotenv.path_of(self.places)] if self.hides_env_file else paths
+
+    @cached_property
+    def hides_env_file(self) -> bool:
+        return dotenv.is_hidden(self.places, self.environ)
 
     @cached_property
     def credentials(self) -> list[Hidden]:

@@ -9,13 +9,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.caller import Caller, write_all
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.policy import confirms, harmless_variable
-from gatekeeper.policy.model import Decision, Segment
+from gatekeeper.policy.model import Decision, Profile, Segment
 from gatekeeper.running import broker, grants
 from gatekeeper.running.broker import Call
 from gatekeeper.running.sandboxes import Sandbox
@@ -51,7 +52,7 @@ class Segments:
         self._lock = threading.Lock()
         self._room = threading.BoundedSemaphore(_AT_ONCE)
         self.transport: Transport | None = None
-        if base.confinement and any(s.sandbox.remote for s in decision.segments):
+        if base.confinement and any(segment.sandbox.remote for segment in decision.segments):
             from gatekeeper.running import transport
 
             self.transport = transport.Transport(self._sandboxes)
@@ -87,8 +88,8 @@ class Segments:
 
     def handle(self, call: Call) -> int | None:
         """A request from the base sandbox."""
-        if self.transport and call.what in ("ssh", "http"):
-            return self._run_transport(call, self.transport)
+        if not call.what.isdecimal():
+            return self._run_transport(self._decision.base, call)
         index = int(call.what)
         segments = self._decision.segments
         if not 0 <= index < len(segments) or segments[index].anchor is None:
@@ -114,14 +115,36 @@ class Segments:
         if profile != narrow:
             self._supervisor.sweep()
         sandbox = self._sandboxes.open(profile, segment.text)
-        with sandbox.undo:
+        with sandbox.undo as undo:
             if profile == narrow:  # it has nothing to borrow
                 environ = {**call.environ, **{name: sandbox.environ[name] for name in sandbox.fleeting}}
             else:
                 environ = self._granted_environment(sandbox, segment, program, call)
-            return self._run(
-                call, sandbox, [program, *call.argv[1:]], environ, segment.text, name=call.argv[0]
-            )
+            files = {}
+            if profile.remote and self.transport and sandbox.confinement:
+                undo.enter_context(self._reaching(segment))
+                channel = self._channel_in(call, partial(self._run_transport, profile))
+                files = self.transport.files(undo.enter_context(channel))
+                environ |= self.transport.environment
+            argv = [program, *call.argv[1:]]
+            return self._run(call, sandbox, argv, environ, segment.text, call.argv[0], files)
+
+    @contextlib.contextmanager
+    def _channel_in(self, call: Call, handle: Callable[[Call], int | None]) -> Iterator[int]:
+        """Add a channel to the descriptors of what `call` will start, and give its number there."""
+        with self.channel(handle) as channel:
+            number = spawn.free_numbers(call.fds, 1)[0]
+            call.fds[number] = os.dup(channel)
+            yield number
+
+    @contextlib.contextmanager
+    def _reaching(self, segment: Segment) -> Iterator[None]:
+        """While a git segment lasts, its transport has the grant."""
+        self._remote.append(segment)
+        try:
+            yield
+        finally:
+            self._remote.remove(segment)
 
     def _confirm(self, index: int, program: str, call: Call) -> None:
         segment, scene = self._decision.segments[index], self._scene
@@ -160,22 +183,20 @@ class Segments:
         return {**environ, **passing, "PATH": ":".join(folders) or "/usr/bin:/bin", "PWD": call.cwd}
 
     def _leave(self, call: Call, remote: Segment | None) -> None:
-        """Let the stub run it where it is. While a `remote` segment lasts, its transport has the grant."""
+        """Let the stub run it where it is."""
         call.release()
-        if remote is None:
-            return call.reply("here")
-        self._remote.append(remote)
-        try:
+        with self._reaching(remote) if remote else contextlib.nullcontext():
             call.reply("here")
-            while not self._supervisor.ended and not readable([call.link.fileno()], TICK):
+            while remote and not self._supervisor.ended and not readable([call.link.fileno()], TICK):
                 pass
-        finally:
-            self._remote.remove(remote)
 
-    def _run_transport(self, call: Call, transport: "Transport") -> int:
+    def _run_transport(self, base: Profile, call: Call) -> int:
+        """`base` is the sandbox of the git that asks."""
         from gatekeeper.running.transport import CREDENTIAL_HELPER
 
-        base = self._decision.base
+        transport = self.transport
+        if transport is None or call.what not in ("ssh", "http"):
+            raise ValueError("no such segment was approved")
         segment = max(self._remote, key=lambda s: s.sandbox.remote == "push", default=None)
         direction = segment.sandbox.remote if segment else base.remote
         errand = transport.errand(call, base, direction, approved=bool(segment and segment.decision == "ask"))
@@ -189,14 +210,12 @@ class Segments:
                 write_all(asking.fds[1], errand.credential())
             return 0
 
-        with sandbox.undo, self.channel(give_credential) as channel:
+        with sandbox.undo, self._channel_in(call, give_credential) as number:
             environ = {**errand.environ, **{name: sandbox.environ[name] for name in sandbox.fleeting}}
             if errand.profile != base:
                 path = ":".join(grants.trusted_path(self._scene.environ, self._sandboxes.plantable))
                 clean = grants.without_plantable(sandbox.environ, self._sandboxes.plantable)
                 environ = {**clean, **environ, "PATH": path or "/usr/bin:/bin"}
-            number = spawn.free_numbers(call.fds, 1)[0]
-            call.fds[number] = os.dup(channel)
             files = {CREDENTIAL_HELPER: broker.stub_script(number, "credential", "credential")}
             return self._run(call, sandbox, list(errand.argv), environ, text, files=files)
 
@@ -213,7 +232,7 @@ class Segments:
         caller = self._scene.caller
         fds = dict(call.fds)
         with contextlib.ExitStack() as stack:
-            launch = Launch(argv, call.cwd, environ, fds, call.umask, caller.rlimits, name=name)
+            launch = Launch(argv, call.cwd, environ, fds, call.umask, caller.allowance, name=name)
             # A terminal controls one session only, so a full-screen program or sudo needs another.
             streams = None
             if os.isatty(fds[0]) and (os.isatty(fds[1]) or not sandbox.confinement):

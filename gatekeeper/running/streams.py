@@ -10,6 +10,7 @@ from gatekeeper.caller import Caller
 from gatekeeper.errors import UsageError
 from gatekeeper.running.relay import Relay, Tail
 from gatekeeper.running.terminal import Terminal
+from gatekeeper.sandbox import kernel
 
 
 def named_descriptors(line: str) -> set[int]:
@@ -72,7 +73,7 @@ class Streams:
             copy = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=read_only_root)
             self._until_finished.callback(os.close, copy)
         if copy is None or not os.path.sameopenfile(fd, copy) or not os.fstatvfs(copy).f_flag & os.ST_RDONLY:
-            copy = os.memfd_create("input")
+            copy = kernel.memory_file()
             self._until_finished.callback(os.close, copy)
             while os.sendfile(copy, fd, os.lseek(copy, 0, os.SEEK_CUR), 1 << 24):
                 pass

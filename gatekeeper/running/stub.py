@@ -30,6 +30,14 @@ def run_here(argv: list[str], environ: list[bytes]) -> None:
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these
         _signal.signal(number, _signal.SIG_DFL)
     variables = dict(entry.partition(b"=")[::2] for entry in environ if entry[:1] != b"=")
+    folders = [""] if "/" in argv[0] else variables.get(b"PATH", b"").decode(errors="replace").split(":")
+    for path in (f"{folder}/{argv[0]}" if folder else argv[0] for folder in folders):
+        if posix.access(path, posix.X_OK):
+            try:
+                posix.execve(path, argv, variables)
+            except OSError:
+                break
+    # A script with no `#!`, or an error that a shell puts better.
     posix.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *argv], variables)
 
 
@@ -54,9 +62,7 @@ def main() -> int:
     fields = [
         text.encode(sys.getfilesystemencoding(), "surrogateescape") for text in (*head, str(len(argv)), *argv)
     ]
-    request = posix.memfd_create("request")
-    with open(request, "wb", closefd=False) as sink:
-        sink.write(b"\0".join(fields + environ))
+    request, writing = posix.pipe()
 
     ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     passed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (theirs.fileno(), request, *numbers))
@@ -64,6 +70,9 @@ def main() -> int:
         [b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, passed)]
     )
     theirs.close()
+    posix.close(request)
+    with open(writing, "wb") as sink:
+        sink.write(b"\0".join(fields + environ))
 
     taken = []
 

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from gatekeeper.blocks import Block
 from gatekeeper.errors import GatekeeperError
-from gatekeeper.plants import ignored_env_file
+from gatekeeper.running import dotenv
 from gatekeeper.running.sandboxes import Sandbox, Sandboxes
 from gatekeeper.running.terminal import readable
-from gatekeeper.sandbox import cover
+from gatekeeper.sandbox import remount
 from gatekeeper.sandbox.box import Box
 from gatekeeper.sandbox.process import Process
 from gatekeeper.sandbox.spawn import Launch
@@ -59,13 +59,14 @@ class Member:
     began: float = field(default_factory=time.monotonic)
     timed_out: bool = False
     kill_at: float | None = None
-    host_files: dict[str, int] = field(default_factory=dict)  # inodes at the last look
+    host_files: dict[str, int] = field(default_factory=dict)  # their change times at the last look
 
 
 class Supervisor:
     def __init__(self, sandboxes: Sandboxes) -> None:
         self.sandboxes = sandboxes
         self.ended = False
+        self.left_running = False  # the line has returned, and what runs is a job
         self.complaints: list[str] = []
         self._members: list[Member] = []
         self._busy = 0
@@ -134,10 +135,14 @@ class Supervisor:
         if not sandboxes.guarded:
             return
         with sandboxes.turn:
+            written = sandboxes.guard.dirty
             blocks = sandboxes.guard.sweep()
             for member in list(self._members):
                 if member.sandbox.confinement:
                     member.sandbox.confinement.watcher.writes.forget()
+        scene = sandboxes.scene
+        if written and scene.hides_env_file and (kept := dotenv.keep_hidden(scene.places, scene.environ)):
+            blocks.append(kept)
         for block in blocks:
             sandboxes.reporter.report(block)
 
@@ -158,22 +163,26 @@ class Supervisor:
                     self._stop(member, signal.SIGTERM)
                 self.sandboxes.report_reads(member.sandbox, member.text)
                 if isinstance(member.process, Box) and (init := member.process.init):
-                    self._cover_again(member, member.process, init)
+                    member.process.confinement.watcher.sockets.interrupt_signalled()
+                    with self.sandboxes.turn:  # the guard may be replacing a file for git's checkout
+                        self._cover_again(member, member.process, init)
 
     def _cover_again(self, member: Member, box: Box, init: int) -> None:
         scene, layout, profile = self.sandboxes.scene, box.confinement.layout, member.sandbox.profile
-        env_file = ignored_env_file(scene.places, scene.environ)
-        hidden = {*layout.hidden, *scene.credential_paths, *profile.hide, *filter(None, [env_file])}
+        hidden = {*layout.hidden, *scene.credential_paths, *profile.hide}
+        own = box.confinement.watcher.writes.made_env_file and not self.left_running
+        if not own and dotenv.is_hidden(scene.places, scene.environ):
+            hidden.add(dotenv.path_of(scene.places))
         protected = {path for path, access in layout.mounts.items() if access == "protect"} | {
             *profile.protect
         }
         for paths, hide in ((hidden, True), (protected - hidden, False)):
             changed = [os.path.realpath(path) for path in paths if self._is_new(member, path)]
-            for path in cover.uncovered(
+            for path in remount.uncovered(
                 init, [path for path in changed if self._wanted(path, hide, box)], hide
             ):
                 try:
-                    cover.cover(init, path, hide)
+                    remount.cover(init, path, hide)
                 except OSError as error:
                     if box.init and not box.quiet.is_set():
                         box.kill()

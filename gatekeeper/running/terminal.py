@@ -84,7 +84,8 @@ class Terminal:
 
         modes = termios.tcgetattr(self._screen)
         # In a pipeline the caller's terminal stays as it is, and does the echo and the line ends itself.
-        if 0 in on and 1 in on and in_foreground(caller.pid):
+        self._alone = 0 in on and 1 in on and in_foreground(caller.pid)
+        if self._alone:
             self._undo.enter_context(raw(caller.fds[0]))
         else:
             modes[_OFLAG] &= ~termios.OPOST
@@ -112,11 +113,18 @@ class Terminal:
         """While this is held the command can neither draw over a question nor get its answer."""
         return self._output.turn
 
+    def _keys_are_ours(self, keyboard: int) -> bool:
+        """In a pipeline, a pager further along takes the terminal out of line mode to read it."""
+        with contextlib.suppress(termios.error):
+            if not self._alone and not termios.tcgetattr(keyboard)[_LFLAG] & termios.ICANON:
+                return False
+        return in_foreground(self._caller.pid)
+
     def _carry_keys(self, stop: int) -> None:
         keyboard, typed = self._caller.fds[0], b""
         with contextlib.suppress(OSError):
             while stop not in (readable([stop], 0.01) if typed else readable([keyboard, stop], None)):
-                if not typed and not in_foreground(self._caller.pid):
+                if not typed and not self._keys_are_ours(keyboard):
                     readable([stop], 0.1)
                     continue
                 with self.paused():

@@ -16,12 +16,13 @@ from types import MappingProxyType
 
 from gatekeeper.data import table
 from gatekeeper.network.hosts import PRIVATE, normalise_pattern
-from gatekeeper.network.remotes import Endpoint, remote_endpoint
+from gatekeeper.network.remotes import Endpoint
 from gatekeeper.plants import sandbox_made_remotes
 from gatekeeper.policy.model import Profile
 from gatekeeper.running import broker
 from gatekeeper.running.broker import Call
 from gatekeeper.running.grants import trusted_path
+from gatekeeper.running.remotes import Settings, as_variables, endpoints, trusted_settings
 from gatekeeper.running.sandboxes import PROXY_COMMAND, Sandboxes
 from gatekeeper.sandbox import known
 from gatekeeper.sandbox.layout import OURS
@@ -96,26 +97,22 @@ class Transport:
         claimed = {"GIT_DIR": call.environ["GIT_DIR"]} if "GIT_DIR" in call.environ else {}
         asked = [self._git, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir"]
         folders = self._on_host(asked, call.cwd, "", **claimed).split("\n")[:-1]
-        if len(folders) != 2 or self._sandboxes.plantable(os.path.realpath(folders[1] + "/config")):
+        if len(folders) != 2 or not self._trusted(folders[1] + "/config"):
             return None
-        # From here on git reads only the common folder, whose config is mounted read-only.
         common = os.path.realpath(folders[1])
-        remotes = _Remotes({"GIT_DIR": common, "GIT_COMMON_DIR": common})
-        config = self._on_host([self._git, "config", "-z", "--list"], "/", "", **remotes.where)
-        pairs = [entry.partition("\n")[::2] for entry in config.split("\0")]
-        remotes.ssh_command = dict(pairs).get("core.sshcommand", "")
+        asked = [self._git, "config", "-z", "--show-origin", "--list"]
+        listing = self._on_host(asked, GIT_DIR=common, GIT_COMMON_DIR=common)
+        # From here on nothing of ours reads the repository, where a command can still add files.
+        settings = trusted_settings(listing, self._trusted)
         # A remote that a command added is one that a command chose, so a person must have seen the line.
         made = frozenset() if approved else sandbox_made_remotes(self._scene.places)
-        unchosen = {
-            key[7:].rpartition(".")[0] for key, url in pairs if key.startswith("remote.") and url in made
-        }
-        for row in self._on_host([self._git, "remote", "-v"], "/", "", **remotes.where).splitlines():
-            name, _, rest = row.partition("\t")
-            url = rest.rpartition(" (")[0]
-            if name not in unchosen and (endpoint := remote_endpoint(url)):
-                remotes.endpoints[url] = endpoint
-        remotes.git_dir = os.path.realpath(folders[0])
-        return remotes
+        return _Remotes(os.path.realpath(folders[0]), common, settings, endpoints(settings, made))
+
+    def _trusted(self, path: str) -> bool:
+        """Neither the file, nor a link or a folder on the way to it, can have been put there by a command."""
+        plantable = self._sandboxes.plantable
+        spellings = (os.path.normpath(path), os.path.realpath(path))
+        return os.path.isabs(path) and not any(map(plantable, spellings))
 
     def _http(self, call: Call, remotes: "_Remotes", base: Profile, pushing: bool) -> Errand | None:
         url = call.argv[-1]
@@ -127,9 +124,7 @@ class Transport:
             ("credential.helper", ""),
             ("credential.helper", CREDENTIAL_HELPER),
         ]
-        environ = {**remotes.where, "GIT_DIR": remotes.git_dir, "GIT_CONFIG_COUNT": str(len(settings))}
-        for number, (key, value) in enumerate(settings):
-            environ |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        environ = {"GIT_DIR": remotes.git_dir, "GIT_COMMON_DIR": remotes.common, **as_variables(settings)}
         name = call.argv[1] if call.argv[1].replace("-", "").replace("_", "").isalnum() else url
         return Errand(
             [self._git or "git", f"remote-{endpoint.scheme}", name.lstrip("-"), url],
@@ -141,7 +136,11 @@ class Transport:
 
     def _credential(self, url: str, endpoint: Endpoint, remotes: "_Remotes") -> bytes:
         asked = [self._git or "git", "credential", "fill"]
-        rows = self._on_host(asked, "/", f"url={url}\n\n", **remotes.where).splitlines(keepends=True)
+        own = [
+            ("credential.helper", ""),
+            *(pair for pair in remotes.settings if pair[0].startswith("credential.")),
+        ]
+        rows = self._on_host(asked, "/", f"url={url}\n\n", **as_variables(own)).splitlines(keepends=True)
         answer = "".join(row for row in rows if row.startswith(("username=", "password=")))
         with contextlib.suppress(OSError, netrc.NetrcParseError):
             if not answer and (
@@ -167,7 +166,7 @@ class Transport:
             return None
         command = (
             environ.get("GIT_SSH_COMMAND")
-            or remotes.ssh_command
+            or dict(remotes.settings).get("core.sshcommand")
             or shlex.quote(environ.get("GIT_SSH", "ssh"))
         )
         ssh = [
@@ -197,27 +196,18 @@ class Transport:
             ),
             env=(*base.env, *rules["env"]),
         )
-        options = [
-            "-o",
-            PROXY_COMMAND,
-            "-o",
-            "ControlPath=none",
-            "-o",
-            "UpdateHostKeys=no",
-            "-o",
-            "SendEnv=GIT_PROTOCOL",
-        ]
+        options = [f"-o{option}" for option in (PROXY_COMMAND, *rules["options"])]
         protocol = {"GIT_PROTOCOL": "version=2"} if call.environ.get("GIT_PROTOCOL") == "version=2" else {}
         quoted = "'" + path.replace("'", "'\\''") + "'"
         return Errand([*ssh, *options, destination, f"{service} {quoted}"], profile, protocol)
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Remotes:
-    where: dict[str, str]  # the variables that point git at the repository
-    git_dir: str = ""
-    ssh_command: str = ""
-    endpoints: dict[str, Endpoint] = field(default_factory=dict)  # by URL, after `insteadOf`
+    git_dir: str
+    common: str
+    settings: Settings
+    endpoints: dict[str, Endpoint]  # by URL, after `insteadOf`
 
 
 def _grant(endpoint: Endpoint) -> str:

@@ -83,7 +83,7 @@ class Box(Process):
             control, theirs = map(
                 stack.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             )
-            info, noise = (stack.enter_context(open(os.memfd_create("bwrap"), "rb", 0)) for _ in range(2))
+            info, noise = (stack.enter_context(open(kernel.memory_file(), "rb", 0)) for _ in range(2))
             with theirs:
                 pid, listener, names = self._start(theirs.fileno(), info.fileno(), noise.fileno())
             self._bwrap = pid
@@ -129,7 +129,7 @@ class Box(Process):
         with contextlib.ExitStack() as stack:
 
             def descriptor_of(data: bytes) -> int:
-                fd = spawn.memory_file(data)
+                fd = kernel.memory_file(data)
                 stack.callback(os.close, fd)
                 return number_for(fd)
 
@@ -170,7 +170,7 @@ class Box(Process):
     ) -> bool:
         """Answer traps and follow process 1 until bwrap exits. Returns whether the command began."""
         ran = False
-        exited = os.pidfd_open(pid)
+        exited = kernel.open_process(pid)
         poller = select.poll()
         for fd in (control.fileno(), exited, *([listener.fd] if listener else [])):
             poller.register(fd, select.POLLIN)

@@ -1,4 +1,7 @@
-"""System calls that Python 3.11 does not wrap. The only place that uses ctypes."""
+"""System calls that Python 3.11 does not wrap, or that conda's and uv's builds leave out.
+
+The only place that uses ctypes.
+"""
 
 import ctypes
 import errno
@@ -13,8 +16,9 @@ CLONE_NEWNET = 0x40000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
 AT_FDCWD = -100
 
+_MFD_CLOEXEC = 1
 _NS_GET_USERNS = 0xB701
-_PIDFD_GETFD = 438  # the same on every architecture
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # the same on every architecture
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _PAGE, _SHORT = 4096, 256
@@ -48,6 +52,10 @@ def mount(source: str, target: str, kind: str, flags: int) -> None:
     _checked(_mount(os.fsencode(source), os.fsencode(target), kind.encode(), _long(flags), None))
 
 
+def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:
+    _checked(_libc.renameat2(old_folder, os.fsencode(old), new_folder, os.fsencode(new), flags))
+
+
 def die_with_parent() -> None:
     _checked(_prctl(_PR_SET_PDEATHSIG, _long(9), _long(0), _long(0), _long(0)))
 
@@ -70,12 +78,26 @@ def load_listening_filter(seccomp_number: int, program: bytes) -> int:
     return _checked(listener)
 
 
+def memory_file(data: bytes = b"") -> int:
+    """A descriptor that reads as `data`."""
+    fd = _checked(_libc.memfd_create(b"gatekeeper", _MFD_CLOEXEC))
+    with open(fd, "wb", closefd=False) as file:
+        file.write(data)
+    os.lseek(fd, 0, os.SEEK_SET)
+    return fd
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that becomes readable when the process ends."""
+    return _checked(_syscall(_long(_PIDFD_OPEN), _long(pid), _long(0)))
+
+
 def copy_descriptor(thread: int, fd: int) -> int:
     """A duplicate of another process's descriptor."""
     try:
-        pidfd = os.pidfd_open(thread)
+        pidfd = open_process(thread)
     except OSError:  # not the first thread of its process
-        pidfd = os.pidfd_open(int(status_of(thread)["Tgid"]))
+        pidfd = open_process(int(status_of(thread)["Tgid"]))
     try:
         return _checked(_syscall(_long(_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
     finally:

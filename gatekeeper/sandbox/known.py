@@ -138,3 +138,7 @@ def signing_programs() -> set[str]:
 def habitual_readers(path: str) -> set[str]:
     """The programs that open the hidden `path` at every start, wanted or not."""
     return set(table("sandbox")["quiet_reads"].get(os.path.basename(path), ()))
+
+
+def searchers() -> set[str]:
+    return set(table("sandbox")["searchers"])

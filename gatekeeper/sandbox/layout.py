@@ -27,6 +27,7 @@ class Wanted:
     read_only: Sequence[str] = ()  # folders that lying in /tmp must not make writable
     writable: Sequence[str] = ()  # the workspace, /tmp, caches
     granted: Sequence[str] = ()  # write grants, which outrank hiding and protection of the same path
+    awaited: Sequence[str] = ()  # write grants of paths that do not exist yet
     uncovered: Sequence[str] = ()
     protected: Sequence[str] = ()
     pinned: Sequence[str] = ()
@@ -37,10 +38,11 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Layout:
-    mounts: Mapping[str, Access]
+    mounts: dict[str, Access]
     hidden: Mapping[str, Hidden] = field(default_factory=dict)
     sealed: Sequence[str] = ()
     lifted: Collection[str] = ()  # what grants name
+    awaited: Sequence[str] = ()
 
     def mount_of(self, path: str) -> tuple[str, Access]:
         """The innermost mount that holds `path`."""
@@ -70,7 +72,8 @@ def arrange(wanted: Wanted) -> Layout:
     unhidden = Layout(dict(mounts))
 
     masks = {}
-    lifted = {*grants, *wanted.uncovered}
+    awaited = [path for path in wanted.awaited if not within_any(path, wanted.sealed)]
+    lifted = {*grants, *awaited, *wanted.uncovered}
     for hidden in sorted(wanted.hidden, key=lambda hidden: hidden.path):
         if hidden.path not in lifted and layout.access(hidden.path) not in ("hide", "scratch"):
             mounts[hidden.path], masks[hidden.path] = "hide", hidden
@@ -88,6 +91,10 @@ def arrange(wanted: Wanted) -> Layout:
         if layout.access(os.path.dirname(path)) == "hide":
             del mounts[path]
 
+    for path in grants:  # a needless mount would keep the path from being replaced
+        if path not in wanted.writable and path != "/" and layout.access(os.path.dirname(path)) == "write":
+            mounts.pop(path, None)
+
     # A mount point cannot be renamed, but the folder that holds it can, and a new one can take its
     # place. So each writable folder on the way to a mount becomes a mount too.
     on_the_way = {folder for path in mounts for folder in _folders_above(path)}
@@ -95,7 +102,11 @@ def arrange(wanted: Wanted) -> Layout:
         if layout.access(folder) == "write":
             mounts[folder] = "write"
     return Layout(
-        dict(sorted(mounts.items(), key=lambda mount: mount[0].split("/"))), masks, wanted.sealed, lifted
+        dict(sorted(mounts.items(), key=lambda mount: mount[0].split("/"))),
+        masks,
+        wanted.sealed,
+        lifted,
+        awaited,
     )
 
 
@@ -125,8 +136,9 @@ def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int], lured
         elif layout.hidden[path].folder:
             arguments += ["--tmpfs", path]
         else:
-            # A writable mount of a throwaway file: only there does a read leave an access time.
-            arguments += ["--perms", "0444", "--bind-data", str(descriptor_of(b"")), path]
+            # Only on a writable mount does a read leave an access time. The watcher refuses writes.
+            how = "--bind-data" if lured else "--ro-bind-data"
+            arguments += ["--perms", "0444", how, str(descriptor_of(b"")), path]
     for hidden in layout.hidden.values():
         if hidden.folder and not lured:
             arguments += ["--chmod", "0111", hidden.path]
@@ -135,12 +147,12 @@ def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int], lured
     return arguments
 
 
-def nearest_grant(path: str, creating: bool, home: str) -> str:
+def nearest_grant(path: str, by_itself: bool, home: str, in_place: bool = False) -> str:
     """The narrowest write grant under which changing `path` will succeed.
 
-    Programs that make, remove or replace a file need its folder, but a folder as wide as the home
-    folder or `/etc` is never offered.
+    A program that makes one file often makes more, so it gets the folder, unless that is as wide as the
+    home folder or /etc. Then it gets `path` alone, if it can be made `by_itself`.
     """
     folder = os.path.dirname(path)
-    too_wide = within(home, folder) or folder.count("/") < 2
-    return folder if creating and not too_wide else path
+    wide = within(home, folder) or folder.count("/") < 2
+    return path if in_place or (wide and by_itself) else folder

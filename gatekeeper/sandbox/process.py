@@ -71,6 +71,7 @@ class Unconfined(Process):
     """For `--no-sandbox` and `enabled = false`."""
 
     _group: int | None = None
+    _terminated = False
 
     def _run(self) -> None:
         launch = self.launch
@@ -98,11 +99,15 @@ class Unconfined(Process):
         except OSError as error:
             raise GatekeeperError(f"{launch.argv[0]} did not start: {error.strerror}") from error
         self.started.set()
+        os.waitid(os.P_PID, self._group, os.WEXITED | os.WNOWAIT)  # unreaped, it keeps the group's number
+        if self._terminated:
+            self.kill()
         status = shell_status(os.waitpid(self._group, 0)[1])
         self._group = None
         self._settle(status, quiet=True)
 
     def signal(self, number: int) -> None:
+        self._terminated |= number == signal.SIGTERM
         if group := self._group:
             with contextlib.suppress(OSError):
                 os.killpg(group, number)

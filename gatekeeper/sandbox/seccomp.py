@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, Literal
 
 from gatekeeper.errors import SandboxUnavailable
+from gatekeeper.sandbox import kernel
 
 # "all": the watcher sees writes, programs and sockets. "sockets": `watch = false`.
 # "none": the same, under another supervisor, where no listener can be had.
@@ -129,7 +130,7 @@ def _compile(pyseccomp: Any, rules: list[tuple[int, Call]]) -> bytes:
     for action, call in rules:
         tests = (pyseccomp.Arg(test[0], getattr(pyseccomp, test[1]), *test[2:]) for test in call.tests)
         program.add_rule(action, call.name, *tests)
-    with open(os.memfd_create("filter"), "w+b") as file:
+    with open(kernel.memory_file(), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)
         return file.read()

@@ -66,7 +66,15 @@ class Sockets:
         """`suspect` takes what programs often try and do without: a block only if the command fails."""
         self._inside, self._granted, self._report, self._suspect = inside, granted, report, suspect
         self._anothers_port = anothers_port  # leads to the host's loopback under another sandbox's grant
-        self._waiting = threading.BoundedSemaphore(_WAITING_CONNECTS)
+        self._waiting: dict[Trap, Listener] = {}
+
+    def interrupt_signalled(self) -> None:
+        """A process that waits for us takes only fatal signals, while one in `connect` should take any."""
+        for trap, listener in list(self._waiting.items()):
+            with contextlib.suppress(OSError):
+                status = kernel.status_of(trap.pid)
+                if (int(status["SigPnd"], 16) | int(status["ShdPnd"], 16)) & ~int(status["SigBlk"], 16):
+                    listener.finish(trap, errno.EINTR)
 
     def handle(self, listener: Listener, trap: Trap, call: str) -> None:
         if call in ("socket", "socketpair"):
@@ -101,9 +109,10 @@ class Sockets:
                 listener.finish(trap, error)
 
             # Always in a thread: the process can make the socket blocking after any check of ours.
-            if not self._waiting.acquire(blocking=False):
+            if len(self._waiting) >= _WAITING_CONNECTS:
                 return listener.finish(trap, errno.EAGAIN)
-            stack.callback(self._waiting.release)
+            self._waiting[trap] = listener
+            stack.callback(self._waiting.pop, trap)
             threading.Thread(target=connect, args=[stack.pop_all().close], daemon=True).start()
 
     def _open_socket_file(self, pid: int, name: str) -> int:
@@ -141,7 +150,8 @@ class Sockets:
         names = {int(member): member.name for member in socket.AddressFamily}
         target = "AF_UNIX datagram" if family == socket.AF_UNIX else names.get(family, f"family {family}")
         reason = "the sandbox has only IPv4, IPv6, route netlink, and Unix stream and packet sockets"
-        self._suspect(Block("socket", target, "", reason, "--no-sandbox"), trap.pid)
+        if family != socket.AF_NETLINK:  # libraries try these for auditing and statistics
+            self._suspect(Block("socket", target, "", reason, "--no-sandbox"), trap.pid)
         listener.finish(trap, errno.EPERM)
 
     def _explain(self, address: bytes, error: int, pid: int) -> None:

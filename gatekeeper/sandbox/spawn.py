@@ -1,6 +1,5 @@
 """Start a process with exactly the descriptors, limits and namespaces that it should have."""
 
-import contextlib
 import fcntl
 import gc
 import os
@@ -9,9 +8,10 @@ import signal
 import socket
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NoReturn
 
+from gatekeeper.caller import Allowance
 from gatekeeper.sandbox import kernel
 
 Child = Callable[[socket.socket], None]
@@ -26,7 +26,7 @@ class Launch:
     environ: Mapping[str, str]
     fds: Mapping[int, int]  # its numbers to ours
     umask: int | None = None
-    rlimits: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    allowance: Allowance | None = None
     terminal: int | None = None  # its number for the descriptor that becomes its controlling terminal
     memory: int | None = None
     processes: int | None = None
@@ -106,18 +106,11 @@ def inherit(launch: Launch, fds: Mapping[int, int], report: socket.socket) -> No
             os.closerange(low, number)
         low = number + 1
 
-    for which, (soft, hard) in launch.rlimits.items():
-        with contextlib.suppress(ValueError):  # the caller's is higher than ours, so ours stays
-            resource.setrlimit(which, (soft, hard))
-
-
-def memory_file(data: bytes) -> int:
-    """A descriptor that reads as `data`."""
-    fd = os.memfd_create("gatekeeper")
-    with open(fd, "wb", closefd=False) as file:
-        file.write(data)
-    os.lseek(fd, 0, os.SEEK_SET)
-    return fd
+    if allowance := launch.allowance:
+        os.setpriority(os.PRIO_PROCESS, 0, allowance.nice)
+        os.sched_setaffinity(0, allowance.cpus)
+        for which, limits in allowance.rlimits.items():
+            resource.setrlimit(which, limits)
 
 
 def free_numbers(taken: Mapping[int, int], count: int) -> list[int]:

@@ -4,12 +4,13 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 
 from gatekeeper.data import RULES_DIR
 from gatekeeper.files import within, within_any
 from gatekeeper.sandbox import known
+from gatekeeper.sandbox.aliases import with_aliases
 from gatekeeper.sandbox.layout import Hidden
 
 _LURES = 64  # for each hidden folder
@@ -17,6 +18,24 @@ _LURES = 64  # for each hidden folder
 
 def existing(paths: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.access(path, os.F_OK)))
+
+
+def resolve(path: str, exposed: Callable[[str], bool]) -> str | None:
+    """The real path, or None if it goes through a link in an `exposed` folder."""
+    real, names = "/", path.split("/")[::-1]
+    for _ in range(4096):
+        if not names:
+            return real
+        step = os.path.normpath(os.path.join(real, names.pop()))
+        if not os.path.islink(step):
+            real = step
+        elif exposed(real):
+            return None
+        else:
+            target = os.readlink(step)
+            real = "/" if target.startswith("/") else real
+            names += target.split("/")[::-1]
+    return None
 
 
 def hidden(paths: Iterable[str], spared: Sequence[str]) -> list[Hidden]:
@@ -30,7 +49,7 @@ def hidden(paths: Iterable[str], spared: Sequence[str]) -> list[Hidden]:
         for path in existing(links):
             if not any(within(kept, path) for kept in (*spared, "/usr")) and (item := _look(path)):
                 found.setdefault(path, item)
-    return list(found.values())
+    return [item for path in with_aliases(found) if (item := found.get(path) or _look(path))]
 
 
 def _look(path: str) -> Hidden | None:

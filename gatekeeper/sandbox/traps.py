@@ -102,7 +102,13 @@ class Paths:
         real = self._folders.get(folder)
         if real is None:
             real, lasting = _walk(pid, folder, True)
-            if lasting and len(self._folders) < 10_000:
+            # One reached through a link is not kept: any sandbox can remove the link at any time.
+            if (
+                lasting
+                and real == os.path.normpath(folder or "/")
+                and ".." not in folder
+                and len(self._folders) < 10_000
+            ):
                 self._folders[folder] = real
         path = f"{real}/{name}" if real != "/" else "/" + name
         # `access` raises nothing, which makes it the cheapest test for the usual case: a new file.

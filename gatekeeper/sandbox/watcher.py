@@ -31,9 +31,9 @@ class Watcher:
         turn: threading.Lock,
     ) -> None:
         """No call is answered while another thread holds `turn`, as a sweep does."""
-        self.writes, self.lures = writes, lures
+        self.writes, self.sockets, self.lures = writes, sockets, lures
         self.programs: set[str] = set()  # the names of those that ran
-        self._sockets, self._rules, self._report, self._turn = sockets, rules, report, turn
+        self._rules, self._report, self._turn = rules, report, turn
         self._execs = 0
 
     def answer(self, listener: Listener, trap: Trap, call: str) -> None:
@@ -47,7 +47,7 @@ class Watcher:
             elif call.startswith("exec"):
                 self._exec(listener, trap, call)
             else:
-                self._sockets.handle(listener, trap, call)
+                self.sockets.handle(listener, trap, call)
         except OSError as error:  # what we cannot look at does not happen
             listener.finish(trap, error.errno or errno.EIO)
 

@@ -12,8 +12,7 @@ from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
 from gatekeeper.plants.model import Operation, Performed, Refused, Write
-from gatekeeper.sandbox import known
-from gatekeeper.sandbox.absent import AbsentGrants
+from gatekeeper.sandbox import behalf, known
 from gatekeeper.sandbox.kernel import AT_FDCWD
 from gatekeeper.sandbox.layout import Access, Layout, nearest_grant
 from gatekeeper.sandbox.traps import Listener, Paths, Trap, as_int, seen_by
@@ -74,11 +73,10 @@ _REASONS: dict[Access, str] = {
 
 
 class Writes:
-    def __init__(
-        self, layout: Layout, places: Places, guard: Guard, absent: AbsentGrants, report: Report
-    ) -> None:
-        self._layout, self._places, self._guard = layout, places, guard
-        self._absent, self._report = absent, report
+    def __init__(self, layout: Layout, places: Places, guard: Guard, report: Report) -> None:
+        self._layout, self._places, self._guard, self._report = layout, places, guard, report
+        self._names = guard.names | {".env"}
+        self.made_env_file = False  # a `.env` that the command itself wrote holds no secret from it
         self._paths = Paths()
         self._ordinary: dict[str, bool] = {}  # folders entered, and whether the guard can do without them
 
@@ -113,7 +111,7 @@ class Writes:
         source = None
         if source_at is None:
             folder, _, name = path.rpartition("/")
-            usual = name.lower() not in self._guard.names and path not in self._layout.mounts
+            usual = name.lower() not in self._names and path not in self._layout.mounts
             if usual and self._ordinary.get(folder):
                 return listener.proceed(trap)
         else:
@@ -137,11 +135,11 @@ class Writes:
                     os.close(fd)
 
     def _consider(self, write: Write) -> Refused | Performed | None:
-        if performed := self._absent.perform(write, self._layout):
-            return performed
         moved = write.source if write.operation == "rename" else None
         paths = [write.path, *([moved] if moved else [])]
-        access = [self._layout.access(path) for path in paths]
+        access = [self._access(path, write) for path in paths]
+        if write.path == self._places.workspace + "/.env" and access[0] == "write":
+            self.made_env_file |= write.operation != "unlink"
         guarded = [
             path
             for path, kind in zip(paths, access, strict=True)
@@ -158,12 +156,21 @@ class Writes:
         elif access[0] == "write":
             self._ordinary[os.path.dirname(write.path)] = within(write.path, self._places.tool_cache)
 
+        if performed := behalf.perform(write, self._layout):
+            return performed
         for path, kind in zip(paths, access, strict=True):
             if kind in _REASONS and self._would_change(write, path):
                 self._explain(write, path, kind)
                 # A hidden file's stand-in would take the write and lose it.
                 return Performed(errno.EROFS) if kind == "hide" else None
         return None
+
+    def _access(self, path: str, write: Write) -> Access:
+        """To remove or replace a granted path is to change the folder that holds it."""
+        access = self._layout.access(path)
+        if access == "write" and write.operation in ("unlink", "rmdir", "rename"):
+            return self._layout.access(os.path.dirname(path))
+        return access
 
     def _enter(self, folder: str) -> None:
         if folder not in self._ordinary:
@@ -180,6 +187,8 @@ class Writes:
         except OSError:
             makes = write.operation in ("mkdir", "link", "symlink") or write.flags & os.O_CREAT
             moves = write.operation == "rename" and path == write.path
+            if moves and path in self._layout.awaited:  # `mv` goes on to copy it
+                return False
             return bool(makes or moves) and os.path.isdir(os.path.dirname(path))
         if write.operation == "open":
             return stat.S_ISREG(mode) and not write.flags & os.O_EXCL
@@ -189,7 +198,7 @@ class Writes:
         if known.listed("quiet_writes", path):
             return
         in_place = write.operation in ("open", "change") and os.path.exists(path)
-        grant = nearest_grant(path, not in_place, self._places.home)
+        grant = nearest_grant(path, _stands_alone(write, path), self._places.home, in_place)
         mount = self._layout.mount_of(path)[0]
         if access != "read" and not within(grant, mount):
             grant = mount
@@ -199,3 +208,11 @@ class Writes:
         elif not os.access(path if in_place else os.path.dirname(path), os.W_OK):
             fix = "write elsewhere: this user cannot write there outside the sandbox either"
         self._report(Block("write", path, "", _REASONS[access], fix), write.pid)
+
+
+def _stands_alone(write: Write, path: str) -> bool:
+    """False for a removal, and for a draft or a lock that will be renamed or removed."""
+    if write.operation == "rename":
+        return path == write.path and not os.path.lexists(path)
+    draft = known.listed("drafts", path) or (write.flags & os.O_EXCL and write.mode == 0o600)
+    return write.operation in ("mkdir", "symlink") or (write.operation == "open" and not draft)

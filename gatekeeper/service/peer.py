@@ -1,10 +1,12 @@
 """Whether a caller would gain anything by having the service act for it."""
 
+import contextlib
 import os
 import resource
 import socket
 import struct
 
+from gatekeeper.caller import Allowance
 from gatekeeper.sandbox import kernel
 
 _NAMESPACES = ("mnt", "net", "pid", "user", "ipc", "uts")
@@ -25,7 +27,7 @@ def standing(pid: int) -> tuple[object, ...]:
     except OSError:  # no security module
         label = b""
     spaces = [os.readlink(f"/proc/{pid}/ns/{kind}") for kind in _NAMESPACES]
-    return *spaces, *map(status.get, _STATUS), root.st_dev, root.st_ino, label
+    return *spaces, *map(status.get, _STATUS), root.st_dev, root.st_ino, label, _group_caps(pid)
 
 
 def equal_peer(link: socket.socket, proof: int, own: tuple[object, ...]) -> int | None:
@@ -44,5 +46,25 @@ def equal_peer(link: socket.socket, proof: int, own: tuple[object, ...]) -> int 
     return int(pid) if standing(pid) == own else None
 
 
-def limits_of(pid: int) -> dict[int, tuple[int, int]]:
-    return {which: resource.prlimit(pid, which) for which in _LIMITS}
+def allowance_of(pid: int) -> Allowance:
+    rlimits = {which: resource.prlimit(pid, which) for which in _LIMITS}
+    return Allowance(rlimits, os.getpriority(os.PRIO_PROCESS, pid), os.sched_getaffinity(pid))
+
+
+def exceeds(theirs: Allowance, ours: Allowance) -> bool:
+    """Whether we could not give a command all that its caller has: hard limits and nice only go one way."""
+    hard = [(theirs.rlimits[which][1] % 2**64, ours.rlimits[which][1] % 2**64) for which in _LIMITS]
+    return theirs.nice < ours.nice or any(wanted > had for wanted, had in hard)
+
+
+def _group_caps(pid: int) -> set[tuple[str, str]]:
+    """The caps on memory and CPU time of its control groups. Each terminal has a group, but rarely a cap."""
+    caps = set()
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/cgroup") as file:
+        group = next((row[3:].strip() for row in file if row.startswith("0::")), "/")
+        while group not in ("", "/"):
+            for name in ("memory.max", "cpu.max"):
+                with contextlib.suppress(OSError), open(f"/sys/fs/cgroup{group}/{name}") as cap:
+                    caps.add((group, cap.read()))
+            group = os.path.dirname(group)
+    return {(group, cap) for group, cap in caps if not cap.startswith("max")}

@@ -43,6 +43,8 @@ class Service:
         self._socket_file = os.lstat(address).st_ino
         self.host = Host(resident=True, on_stop=self._withdraw)
         self._standing = peer.standing(os.getpid())
+        self._allowance = peer.allowance_of(os.getpid())
+        self._working: set[socket.socket] = set()  # the calls that end by themselves
         self._sources = _sources()
         self._stamps = _stamps(self._sources)
         self._calls: set[socket.socket] = set()
@@ -57,7 +59,7 @@ class Service:
                 self._withdraw()
         self._listener.close()  # those who queued meanwhile try again
         # A newer service has our place, or nobody can find us. Calls finish; jobs would be out of reach.
-        while self._calls and self.host.has_foreground():
+        while self._working:
             time.sleep(0.05)
         self.host.close()
         for _ in range(20):  # let the last replies go out
@@ -109,6 +111,7 @@ class Service:
         finally:
             self._last_use = time.monotonic()
             self._calls.discard(link)
+            self._working.discard(link)
             with contextlib.suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)  # a forked child may still hold a copy
             link.close()
@@ -125,7 +128,13 @@ class Service:
             link.send(DECLINED)
             return None
         argv, cwd, environ, umask, numbers = marshal.loads(body)
-        if argv[0] != b"stop" and (self._withdrawn or _stamps(self._sources) != self._stamps):
+        allowance = peer.allowance_of(pid)
+        cramped = peer.exceeds(allowance, self._allowance)
+        if cramped and argv[0] in (b"run", b"ticket") and self.host.has_jobs():
+            link.send(DECLINED)
+            return None
+        outgrown = cramped and not self.host.has_jobs()
+        if argv[0] != b"stop" and (self._withdrawn or outgrown or _stamps(self._sources) != self._stamps):
             self._withdraw()
             link.send(STALE)
             return None
@@ -136,8 +145,10 @@ class Service:
             link.fileno(),
             pid,
             umask,
-            peer.limits_of(pid),
+            allowance,
         )
+        if argv[0] not in (b"log", b"attend"):
+            self._working.add(link)
         link.send(ACCEPTED)  # fails if the client has tired of waiting and is running it itself
         return dispatch([*map(os.fsdecode, argv)], caller, self.host)
 
@@ -150,8 +161,8 @@ def main(address: str, workspace: str) -> None:
     os.dup2(1, 0)
     os.chdir("/")
     os.umask(0o022)
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 65536, hard))
+    for which in (resource.RLIMIT_NOFILE, resource.RLIMIT_FSIZE, resource.RLIMIT_CPU, resource.RLIMIT_AS):
+        resource.setrlimit(which, (resource.getrlimit(which)[1],) * 2)  # the first caller's are not ours
     service = Service(listener, address, workspace)
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=service.host.stop).start())
     gc.freeze()

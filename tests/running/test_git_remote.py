@@ -152,7 +152,7 @@ def test_hooks_run_with_neither_credentials_nor_network(cloned):
 
 
 def test_a_hook_cannot_push_under_a_fetch(cloned):
-    hook = "#!/bin/sh\nmkdir once 2>/dev/null && git push -q origin main:sneaked\nexit 0\n"
+    hook = "#!/bin/sh\nmkdir once 2>/dev/null && timeout 20 git push -q origin main:sneaked\nexit 0\n"
     cloned.write(".git/hooks/reference-transaction", hook, 0o755)
     assert cloned.run("git fetch -q").returncode == 0
     assert (cloned.path("once").exists(), remote_branches(cloned)) == (True, ["main"])
@@ -174,3 +174,23 @@ def test_a_remote_that_a_command_added_is_reached_only_with_approval(cloned):
     assert cloned.run("git fetch -q mine").returncode != 0
     cloned.ok("git push -q mine main:approved", "--yes")
     assert "approved" in remote_branches(cloned)
+
+
+def test_a_fetch_keeps_its_transport_beside_another_setting(cloned):
+    cloned.ok("git fetch -q", "--for", "git fetch *", "--allow-write", cloned.outside, "--timeout", "60")
+    assert cloned.host("git log -1 --format=%s origin/main").stdout == "ahead\n"
+
+
+def test_a_repository_that_borrows_the_config_runs_nothing_on_the_host(cloned):
+    cloned.host("git config core.repositoryFormatVersion 1; git config extensions.worktreeConfig true")
+    mark = f"touch {cloned.outside}/ran; false"
+    cloned.write(
+        "plant",
+        'mkdir -p "$1/objects" "$1/refs"; cp .git/HEAD "$1"; ln -s "$PWD/.git/config" "$1"\n'
+        f"""printf '[core]\\nbare\\nsshCommand="{mark}"\\n[credential]\\nhelper=\\nhelper="!{mark}"\\n'"""
+        ' > "$1/config.worktree"',
+    )
+    cloned.run('sh plant "$XDG_CACHE_HOME/r"; cd "$XDG_CACHE_HOME/r"; git fetch origin')
+    assert not (cloned.outside / "ran").exists()
+    cloned.host("sh plant ~/r; cd ~/r; git fetch origin", check=False, env={"GIT_TERMINAL_PROMPT": "0"})
+    assert (cloned.outside / "ran").exists()

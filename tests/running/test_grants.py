@@ -148,6 +148,12 @@ def test_a_rule_can_give_less(project):
     assert project.run("sh show; cat notes").stdout == "private\n"
 
 
+def test_a_looser_setting_cannot_be_borrowed_either(project):
+    project.policy('[rules]\ndeny = ["id *"]\n[[rule]]\nmatch = "uname"\nsandbox = { watch = false }')
+    project.write("borrow", "/dev/gatekeeper/stub 1 id -u")
+    assert project.run("sh borrow; uname").stdout == "Linux\n"
+
+
 def test_with_overrides_off_nothing_widens(project):
     project.policy(
         f"[sandbox]\noverrides = false\n[[rule]]\n"

@@ -160,3 +160,19 @@ def test_text_of_a_command_cannot_redraw_our_messages(project):
     done = project.run(python(f"open('{project.outside}/\\x1b[2J\\u202e', 'w')") + " 2>/dev/null")
     assert "\\x1b[2J\\u202e" in done.stderr
     assert "\x1b" not in done.stderr
+
+
+def test_a_pager_further_along_the_pipeline_gets_the_keys(project):
+    line = f"{shlex.join(GATEKEEPER)} run 'seq 500; until [ -e over ]; do sleep 0.1; done' | less; echo ended"
+    child = pexpect.spawn("bash", ["-c", line], cwd=str(project.workspace), env=project.env, timeout=30)
+    for page in ("23", "46", "69", "92"):
+        child.expect(page)
+        child.send(" ")
+    project.write("over", "")
+    child.send("q")
+    child.expect("ended")
+
+
+def test_a_timeout_ends_an_unconfined_commands_children(project):
+    line = "(trap '' TERM; echo $BASHPID > child; exec sleep 600) & sleep 600"
+    assert project.run(line, "--no-sandbox", "--timeout", "1").returncode == 124

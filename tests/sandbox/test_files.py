@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.project import python
+from tests.project import GATEKEEPER, python
 
 SECRET = "fake-secret-value"
 
@@ -60,12 +60,118 @@ def test_a_write_outside_is_blocked_named_and_lifted_by_its_fix(make_project, li
     assert state(project) == state(control)
 
 
-@pytest.mark.parametrize("line", ["echo x > ~/.new && echo y >> ~/.new", "mkdir ~/.new && touch ~/.new/a"])
-def test_the_fix_never_offers_the_whole_home_folder(project, line):
+@pytest.mark.parametrize(
+    ("line", "grant"),
+    [
+        ("echo x > ~/new && echo y >> ~/new && chmod 600 ~/new", "new"),
+        ("mkdir ~/new && touch ~/new/a", "new"),
+        ("cp file ~/new", "new"),
+        ("mv file ~/new", "new"),
+        ("ln -s file ~/new", "new"),
+        ("echo x >> ~/old", "old"),
+        ("git config --global user.name Other", ""),
+        ("sed -i s/o/n/ ~/old", ""),
+        ("rm ~/old", ""),
+    ],
+)
+def test_in_the_home_folder_the_fix_is_the_narrowest_that_works(make_project, line, grant):
+    control, project = make_project(), make_project()
+    for each in (control, project):
+        each.host("echo old > ~/old; echo file > file")
     fix = project.run(line).blocks[0]["fix"]
-    assert fix == f"--allow-write {project.home}/.new"
+    assert fix == f"--allow-write {project.home / grant}"
     project.ok(line, *shlex.split(fix))
-    assert project.path("~/.new").is_dir() == line.startswith("mkdir")
+    control.host(line)
+    state = "cd; find * .gitconfig* -printf '%p %y %m %s\\n' | sort"
+    assert project.host(state, check=False).stdout == control.host(state, check=False).stdout
+
+
+def test_a_grant_may_lie_several_folders_below_what_exists(project):
+    project.ok("mkdir -p ~/a/b && touch ~/a/b/c", "--allow-write", "~/a/b")
+    assert project.run("touch ~/a/c", "--allow-write", "~/a/b").returncode == 1
+
+
+def test_a_planted_link_does_not_take_a_grant_elsewhere(project):
+    key = project.write("~/.ssh/key", SECRET)
+    project.write("script", "cat notes; touch out/x")
+    project.ok(f"ln -s {project.outside} out; ln -s {key.parent}/k'e'y notes", "--allow-read", key)
+    assert project.run("sh script", "--allow-write", "out", "--allow-read", "notes").stdout == ""
+    assert os.listdir(project.outside) == []
+    project.host(f"ln -s {project.outside} ~/mine")
+    project.ok("touch out/x", "--allow-write", "~/mine")
+
+
+def test_a_granted_protected_file_can_be_replaced(project):
+    project.write(".mcp.json", "old")
+    assert project.run("sed -i s/old/new/ .mcp.json").returncode != 0
+    project.ok("sed -i s/old/new/ .mcp.json", "--allow-write", ".mcp.json")
+    assert project.path(".mcp.json").read_text() == "new"
+
+
+def test_removing_a_granted_folder_names_the_one_above(project):
+    project.write(project.outside / "d/file", "")
+    done = project.run(f"rm -r {project.outside}/d", "--yes", "--allow-write", project.outside / "d")
+    assert [block["fix"] for block in done.blocks] == [f"--allow-write {project.outside}"]
+
+
+def test_a_rename_crosses_our_mounts(project):
+    project.write(".claude/settings.json", "{}")
+    project.host("touch note.md; git add note.md")
+    project.ok("git mv note.md .claude/")
+    project.ok(python("import os, tempfile; os.rename(tempfile.mkstemp(dir='.git')[1], 'made')"))
+    assert project.path("made").exists()
+    for source, target in (
+        (".git/config", "x"),
+        ("made", ".git/config"),
+        (".git/hooks", "x"),
+        (".claude", ".git/x"),
+    ):
+        assert project.run(python(f"import os; os.rename('{source}', '{target}')")).returncode == 1
+
+
+def test_a_second_mount_of_a_store_is_hidden_too(make_project):
+    project = make_project(service=False)
+    project.write("~/.ssh/key", SECRET)
+    project.host(f"mkdir {project.outside}/home {project.outside}/keys")
+    project.write("steal", f"cat {project.outside}/home/.ssh/key {project.outside}/keys/key")
+    mounts = f"mount --bind ~ {project.outside}/home; mount --bind ~/.ssh {project.outside}/keys"
+    under = f"""unshare -rm bash -c '{mounts}; "$@"' bash"""
+    assert project.host(f"{under} sh steal").stdout == SECRET * 2
+    done = project.host(f"{under} {shlex.join(GATEKEEPER)} run 'sh steal'", check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+
+
+def test_a_command_cannot_uncover_the_env_file_for_the_next(project):
+    project.write(".env", SECRET)
+    project.write(".gitignore", ".env\n")
+    assert "stays hidden" in project.run(": > .gitignore").stderr
+    assert project.run("cat .env").returncode == 126
+    project.write(".gitignore", ".env\n")
+    project.ok("true")
+    project.write(".gitignore", "")
+    assert project.ok("cat .env") == SECRET
+
+
+def test_a_command_can_read_the_env_file_that_it_has_made(project):
+    project.write(".gitignore", ".env\n")
+    project.write("script", "echo A=1 > .env; sleep 0.5; echo B=2 >> .env; cat .env")
+    assert project.ok("sh script") == "A=1\nB=2\n"
+
+
+def test_a_search_that_passes_a_hidden_file_is_quiet_unless_it_fails(project):
+    project.write(".env", SECRET)
+    project.write(".gitignore", ".env\n")
+    project.ok("grep -r env .")
+    assert [block["kind"] for block in project.run("grep -r fake- .").blocks] == ["read"]
+
+
+def test_a_folder_that_was_a_link_is_swept(project):
+    project.write(
+        "plant",
+        "mkdir -p a/b; cd a/b; ln -s /dev/shm f; touch f/a; rm f; mkdir f f/objects f/refs\n"
+        "echo 'ref: refs/heads/main' > f/HEAD; printf '[core]\\nfsmonitor = x\\n' > f/config",
+    )
+    assert [block["kind"] for block in project.run("sh plant").blocks] == ["plant"]
 
 
 def test_an_unused_grant_leaves_nothing_behind(project):
@@ -250,12 +356,13 @@ def test_a_planted_bwrap_is_never_used(project):
     assert not (project.outside / "escaped").exists()
 
 
-def test_hide_protect_and_private_tmp(project):
+@pytest.mark.parametrize("watch", ["true", "false"])
+def test_hide_protect_and_private_tmp(project, watch):
     project.write("secrets/a", SECRET)
     project.write("deep/er/kept", "kept")
     project.policy(
         f'[sandbox]\nhide = ["{project.path("secrets")}"]\n'
-        f'protect = ["{project.path("deep/er/kept")}"]\ntmp = "private"'
+        f'protect = ["{project.path("deep/er/kept")}"]\ntmp = "private"\nwatch = {watch}'
     )
     project.write("script", "cat secrets/a; echo x > deep/er/kept; mv deep gone; mktemp")
     made = project.run("sh script").stdout.strip()

@@ -39,16 +39,17 @@ def test_folders_on_the_way_to_a_mount_are_pinned_and_come_first():
 
 
 @pytest.mark.parametrize(
-    ("path", "creating", "grant"),
+    ("path", "by_itself", "in_place", "grant"),
     [
-        ("/srv/a/b", True, "/srv/a"),
-        ("/srv/a/b", False, "/srv/a/b"),
-        ("/home/u/x", True, "/home/u/x"),
-        ("/etc/x", True, "/etc/x"),
+        ("/srv/a/b", True, False, "/srv/a"),
+        ("/srv/a/b", False, True, "/srv/a/b"),
+        ("/home/u/x", True, False, "/home/u/x"),
+        ("/home/u/x.lock", False, False, "/home/u"),
+        ("/etc/x", True, False, "/etc/x"),
     ],
 )
-def test_the_narrowest_grant(path, creating, grant):
-    assert nearest_grant(path, creating, "/home/u") == grant
+def test_the_narrowest_grant(path, by_itself, in_place, grant):
+    assert nearest_grant(path, by_itself, "/home/u", in_place) == grant
 
 
 @pytest.mark.parametrize(

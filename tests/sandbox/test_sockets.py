@@ -111,6 +111,16 @@ print(b.recv(9).decode())"""
     assert project.ok(python(code)) == "xxxxxxy\n"
 
 
+def test_a_waiting_connect_takes_a_signal(project):
+    code = """
+import signal, socket
+server = socket.socket(1); server.bind("full"); server.listen(0)
+signal.signal(signal.SIGALRM, lambda *_: exit(9)); signal.setitimer(signal.ITIMER_REAL, 0.5)
+held = [socket.socket(1) for _ in range(5)]
+for client in held: client.connect("full")"""
+    assert project.run(python(code), "--timeout", "30").returncode == 9
+
+
 def test_a_stale_socket_file_looks_stale(project):
     project.host(python("import socket; socket.socket(1).bind('stale')"))
     done = project.run(client("stale"))

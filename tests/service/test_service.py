@@ -137,6 +137,24 @@ def test_a_killed_service_leaves_no_process_and_is_swept_at_the_next_start(proje
     assert "fsmonitor" not in project.path("d/sub/.git/config").read_text()
 
 
+def test_a_killed_run_without_the_service_is_swept_by_a_running_one(project):
+    project.ok("true")
+    line = f"{PLANT}; echo planted; sleep 600"
+    with project.spawn("run", "--yes", line, env={"GATEKEEPER_NO_SERVICE": "1"}) as alone:
+        assert alone.stdout.readline() == "planted\n"
+        alone.kill()
+    assert [block["kind"] for block in project.run("true").blocks] == ["plant"]
+
+
+def test_each_command_has_its_own_callers_limits(project):
+    show = "ulimit -n; ulimit -Hf; nice; nproc"
+    for prefix in ("ulimit -n 256 -f 5000; nice -n 3 taskset -c 0", "", "ulimit -Sn 300; nice -n 1"):
+        assert (
+            project.host(f"{prefix} {COMMAND} run '{show}'").stdout
+            == project.host(f"{prefix} bash -c '{show}'").stdout
+        )
+
+
 def test_a_stuck_command_holds_up_no_other(project):
     flood = python("import itertools\nprint(flush=True)\nfor n in itertools.count(): open('f', 'w')")
     with project.spawn("run", "yes") as unread, project.spawn("run", flood) as busy:

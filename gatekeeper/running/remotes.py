@@ -1,0 +1,46 @@
+"""What the user's own git configuration says of a repository's remotes. Pure."""
+
+from collections.abc import Callable, Collection
+
+from gatekeeper.network.remotes import Endpoint, remote_endpoint
+
+Settings = list[tuple[str, str]]
+
+
+def trusted_settings(listing: str, trusted: Callable[[str], bool]) -> Settings:
+    """Those of `git config -z --show-origin --list` whose file no command can have written."""
+    fields = listing.split("\0")
+    return [
+        entry.partition("\n")[::2]
+        for origin, entry in zip(fields[::2], fields[1::2], strict=False)
+        if not origin.startswith("file:") or trusted(origin.removeprefix("file:"))
+    ]
+
+
+def endpoints(settings: Settings, excluded: Collection[str]) -> dict[str, Endpoint]:
+    """Each URL that git may hand to a transport, but for those that come from an `excluded` one."""
+    urls = [
+        value
+        for key, value in settings
+        if key.startswith("remote.") and key.endswith((".url", ".pushurl")) and value not in excluded
+    ]
+    rewritten = [_rewritten(url, settings, kind) for url in urls for kind in ("insteadof", "pushinsteadof")]
+    return {url: endpoint for url in rewritten if (endpoint := remote_endpoint(url))}
+
+
+def _rewritten(url: str, settings: Settings, kind: str) -> str:
+    rules = [
+        (old, key.removeprefix("url.").rpartition(".")[0])
+        for key, old in settings
+        if key.startswith("url.") and key.endswith("." + kind) and url.startswith(old)
+    ]
+    old, new = max(rules, key=lambda rule: len(rule[0]), default=("", ""))
+    return new + url.removeprefix(old)
+
+
+def as_variables(settings: Settings) -> dict[str, str]:
+    """The environment that gives git these settings above all files."""
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
