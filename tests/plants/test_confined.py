@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 
 import pytest
 
@@ -263,6 +264,8 @@ def test_git_may_switch_over_protected_files(branches):
 @pytest.mark.parametrize("option", ["--object-format=sha256", "--ref-format=reftable"])
 def test_other_repository_formats_can_be_switched(make_project, option):
     project = make_project(service=False, git=False)
+    if recent := shutil.which("recent-git"):
+        project.env["PATH"] = f"{os.path.dirname(os.path.realpath(recent))}:{project.env['PATH']}"
     if project.host(f"git init -q {option}", check=False).returncode:
         pytest.skip(f"this git has no {option}")
     project.host("for n in 1 2; do echo $n > .mcp.json; git add .; git commit -qm $n; done")
