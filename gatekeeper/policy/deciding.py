@@ -14,6 +14,7 @@ from gatekeeper.policy.model import STRICTNESS, Context, Decision, Profile, Segm
 from gatekeeper.policy.reads import Reads
 from gatekeeper.policy.verdicts import Judge, Ruling, exact_pattern
 from gatekeeper.policy.walk import Walk
+from gatekeeper.shell import MAX_LENGTH
 from gatekeeper.shell.model import ParseError
 
 _SPLIT_IT = "Split the line into smaller commands, or put the text in a file."
@@ -44,7 +45,7 @@ def decide(line: str, policy: Policy, context: Context) -> Decision:
 
 
 def _decide(line: str, policy: Policy, context: Context) -> Decision:
-    if "\0" in line:
+    if "\0" in line and len(line) <= MAX_LENGTH:  # an overlong line may be cut short, so it is never asked
         raise ParseError("it holds a NUL byte", line.index("\0"))
     # The disk is asked about each path once in a line.
     cached = replace(context, resolve=cache(context.resolve), expand=cache(context.expand))
