@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gatekeeper.policy.braces import SHIELD, UNSHIELD, expand_braces
 from gatekeeper.policy.printing import PRINTERS, printed
-from gatekeeper.policy.state import ANYTHING, MAX_VALUES, State, Values, union
+from gatekeeper.policy.state import ANYTHING, MAX_VALUE_LENGTH, MAX_VALUES, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell import split_words
 from gatekeeper.shell.model import ParseError, Part, Word
@@ -59,6 +59,7 @@ def expand(word: Word, state: State) -> list[Arg]:
             literal &= "HOME" not in state.values and part.text == "~"
         elif part.kind != "text":
             literal = False
+            state.spend(sum(map(len, values)))
             splits |= may_split(part) and any(UNKNOWN in value for value in values)
             if not part.quoted:
                 glob |= any(_GLOB.search(value) for value in values)
@@ -66,7 +67,7 @@ def expand(word: Word, state: State) -> list[Arg]:
         if word.braces and (part.quoted or part.kind != "text"):
             values = tuple(value.translate(SHIELD) for value in values)
         choices.append(values)
-    readings = [_fields(text, word, state, literal) for text in _joined(choices)]
+    readings = [_fields(text, word, state, literal) for text in _joined(choices, state)]
     if len(readings) == 1 and UNKNOWN not in readings[0]:
         return [Arg(text, (text,), literal, glob, splits, word) for text in readings[0]]
     values = union(*readings) or ("",)
@@ -78,7 +79,7 @@ def values_of(word: Word, state: State) -> Values:
     """What an assignment of `word` stores: it is neither split nor brace-expanded."""
     if word.value is not None:
         return (word.value,)
-    return _joined([_part_values(part, state) for part in word.parts])
+    return _joined([_part_values(part, state) for part in word.parts], state)
 
 
 def elements_of(array: Word, state: State) -> Values:
@@ -107,8 +108,11 @@ def may_split(part: Part) -> bool:
     return not part.quoted or (part.kind == "parameter" and "@" in part.text)
 
 
-def _joined(choices: list[Values]) -> Values:
+def _joined(choices: list[Values], state: State) -> Values:
     combinations = list(islice(product(*choices), MAX_VALUES + 1 if len(choices) < 64 else 2))
+    if len(combinations) > 1:  # `union` would not keep these
+        combinations = [p if sum(map(len, p)) <= MAX_VALUE_LENGTH else ANYTHING for p in combinations]
+    state.spend(sum(len(part) for parts in combinations for part in parts))
     texts = tuple("".join(parts) for parts in combinations)
     if len(texts) == 1:
         return texts
@@ -121,6 +125,7 @@ def _fields(text: str, word: Word, state: State, literal: bool) -> Values:
         texts = expand_braces(text)
         if texts is None:
             return ANYTHING
+        state.spend(sum(map(len, texts)))
         if word.text.startswith("{"):  # bash looks for a tilde again in each new word
             texts = [state.get("HOME")[0] + t[1:] if t.split("/")[0] == "~" else t for t in texts]
         texts = [text.translate(UNSHIELD) for text in texts]
