@@ -5,6 +5,7 @@ from typing import NamedTuple
 VERSION = 1
 MAX_RULES = 50_000  # patterns in one file
 MAX_FILE_BYTES = 8 << 20
+MAX_ITEMS = 300_000  # keys, tables and list items in one file
 VERDICTS = ("allow", "ask", "deny")
 REGISTRIES = ("pip", "uv", "npm", "pnpm", "yarn", "cargo", "go")
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from gatekeeper.errors import PolicyError
-from gatekeeper.policy.keys import MAX_FILE_BYTES, MAX_RULES
+from gatekeeper.policy.keys import MAX_FILE_BYTES, MAX_ITEMS, MAX_RULES
 
 # UTF-32 comes first because its little-endian mark begins with that of UTF-16.
 _MARKS = (
@@ -24,6 +24,9 @@ _LIST = rf"""\[(?:[^\]"'#]++|{_STRING}|#.*+)*+"""
 _PATTERNS = re.compile(rf"(?m)(?:^|[{{,.])[ \t]*+(?:allow|ask|deny|match)[ \t]*=[ \t]*({_STRING}|{_LIST})")
 _ITEM = re.compile(rf"#.*|({_STRING})")
 TOO_MANY_RULES = f"a file may hold at most {MAX_RULES:,} rules. Merge some with `*`."
+
+_TEXT = re.compile(r""""(?:[^"\\\n]++|\\.)*+"?|'[^'\n]*'?|#.*""")
+_DEEP_KEY = re.compile(r"(?:\.[\w \t-]*+){100}")
 
 Trail = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
@@ -59,10 +62,23 @@ class Source:
         self.text = _decode(path, data)
         if _plainly_too_many(self.text):
             raise self.error((), TOO_MANY_RULES)
+        self._check_size()
         try:
             self.tables: dict[str, Any] = tomllib.loads(self.text)
         except (ValueError, RecursionError) as error:
             raise self._syntax_error(error) from None
+
+    def _check_size(self) -> None:
+        """tomllib takes seconds over a million items, and gigabytes over a key with 20,000 dots."""
+        if self.text.count(".") < 100 and len(self.text) < MAX_ITEMS:
+            return
+        bare = _TEXT.sub("", self.text)
+        if sum(map(bare.count, ",=[.")) > MAX_ITEMS:
+            cause = f"a file may hold at most {MAX_ITEMS:,} keys and values"
+            raise PolicyError(f"{self.path}:1: {cause}. Merge some rules with `*`.")
+        if deep := _DEEP_KEY.search(bare):
+            number = bare.count("\n", 0, deep.start()) + 1
+            raise PolicyError(f"{self.path}:{number}: a key may have at most 100 parts. Mend this one.")
 
     def _syntax_error(self, error: Exception) -> PolicyError:
         cause = "values nest too deeply" if isinstance(error, RecursionError) else str(error)

@@ -116,8 +116,22 @@ def test_nesting_of_64(project, opener, closer):
         ("{ " * 100_000 + "a" + "; }" * 100_000, "nests"),
         ("env " * 1000 + "a", "nest"),
         ("eval " * 1000 + "a", "nest"),
+        ("cd a;" * 5000, "expands"),
+        (f"x={'a' * 4000}; echo {'$x' * 50_000}", "expands"),
+        (f"x={'a' * 4000}; y={'$x' * 50_000}", "expands"),
+        ("echo" + f" {'a' * 4000}{{1..1000}}" * 200, "expands"),
     ],
-    ids=["length", "substitutions", "groups", "wrappers", "scripts"],
+    ids=[
+        "length",
+        "substitutions",
+        "groups",
+        "wrappers",
+        "scripts",
+        "folders",
+        "variables",
+        "assignments",
+        "braces",
+    ],
 )
 def test_a_line_past_a_limit_is_refused_under_a_memory_cap(project, line, cause):
     file = project.write("line", "touch ran; " + line)
@@ -127,16 +141,24 @@ def test_a_line_past_a_limit_is_refused_under_a_memory_cap(project, line, cause)
 
 
 def test_endless_and_overlong_input_under_a_memory_cap(project):
+    assert sensible(project.cli("check", "--file", "/dev/zero", preexec_fn=capped)) == 1
     rows = json.dumps({"command": "a" * 17 * MB}) + '\n{"command": "ls"}\n'
     first, second = project.cli("check", "--batch", input=rows, preexec_fn=capped).stdout.splitlines()
     assert "16 MB" in json.loads(first)["error"] and json.loads(second)["decision"] == "allow"
 
 
-@pytest.mark.parametrize("count", [keys.MAX_RULES + 1, 1_000_000])
+@pytest.mark.parametrize("count", [keys.MAX_RULES + 1, 600_000, 1_000_000])
 def test_a_policy_past_a_limit_is_refused_under_a_memory_cap(project, count):
     project.policy(f"[rules]\ndeny = {[f't {number}' for number in range(count)]}")
     done = project.cli("check", "ls", preexec_fn=capped)
     assert sensible(done) == 2 and "at most" in done.stderr
+
+
+@pytest.mark.parametrize("key", ["a." * 20_000, '\'a\' . "\\"".' * 10_000], ids=["bare", "quoted"])
+def test_a_small_project_file_cannot_take_gigabytes(project, key):
+    project.write(".gatekeeper.toml", f"description = '{'.' * 200}' # {'.' * 200}\n{key}a = 1\n")
+    done = project.cli("check", "ls", preexec_fn=capped)
+    assert sensible(done) == 2 and ".gatekeeper.toml:2: a key may have at most" in done.stderr
 
 
 @pytest.mark.parametrize("service", [True, False])
