@@ -16,11 +16,11 @@ from gatekeeper.policy import Flags, Pattern, Policy
 from gatekeeper.policy.layer import read_layer
 from gatekeeper.policy.rules import compile_pattern
 from gatekeeper.policy.source import Source, read_file
-from gatekeeper.policy.stores import saved_path
+from gatekeeper.policy.stores import remove_grant, saved_path
 from gatekeeper.text import visible
 from gatekeeper.tools import review
 from gatekeeper.tools.describe import Lines, same, sandbox_text, verb
-from gatekeeper.tools.saving import Saving, remove_grant, save, savings
+from gatekeeper.tools.saving import Saving, save, savings
 
 
 def _beneath(flags: Flags) -> Flags:

@@ -90,6 +90,23 @@ def remove_rule(places: Places, pattern: str) -> bool:
         return len(tables["rule"]) < before
 
 
+def remove_grant(places: Places, pattern: str | None, sandbox: Mapping[str, Any]) -> bool:
+    """Take these values out of a saved rule's sandbox, or the base's, and tell whether any was there."""
+    wanted = None if pattern is None else compile_pattern(pattern, "removing")
+    found = False
+    with _saved(places) as tables:
+        for holder in [tables] if wanted is None else [e for e in tables["rule"] if _is_for(e, wanted)]:
+            held = holder.get("sandbox", {})
+            for key in sandbox.keys() & held.keys():
+                before = _listed(held.pop(key))
+                left = [item for item in before if item not in _listed(sandbox[key])]
+                found |= left != before
+                if left:
+                    held[key] = left if isinstance(sandbox[key], tuple) else left[0]
+        tables["rule"] = [entry for entry in tables["rule"] if "decision" in entry or entry.get("sandbox")]
+    return found
+
+
 def _listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 

@@ -1,15 +1,13 @@
 """Turn the flags of one command into saved rules and grants."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gatekeeper.errors import PolicyError
 from gatekeeper.places import Places
 from gatekeeper.policy import Flags, Override, Verdict, save_grant, save_rule
 from gatekeeper.policy.layer import read_layer
-from gatekeeper.policy.rules import compile_pattern
 from gatekeeper.policy.source import Source
-from gatekeeper.policy.stores import _is_for, _listed, _saved
 
 
 class Saving(NamedTuple):
@@ -60,20 +58,3 @@ def save(places: Places, wanted: Sequence[Saving]) -> None:
         else:
             for key, value in sandbox.items():
                 save_grant(places, key, value)
-
-
-def remove_grant(places: Places, pattern: str | None, sandbox: Mapping[str, Any]) -> bool:
-    """Take these values out of a saved rule's sandbox, or the base's, and tell whether any was there."""
-    wanted = None if pattern is None else compile_pattern(pattern, "removing")
-    found = False
-    with _saved(places) as tables:
-        for holder in [tables] if wanted is None else [e for e in tables["rule"] if _is_for(e, wanted)]:
-            held = holder.get("sandbox", {})
-            for key in sandbox.keys() & held.keys():
-                before = _listed(held.pop(key))
-                left = [item for item in before if item not in _listed(sandbox[key])]
-                found |= left != before
-                if left:
-                    held[key] = left if isinstance(sandbox[key], tuple) else left[0]
-        tables["rule"] = [entry for entry in tables["rule"] if "decision" in entry or entry.get("sandbox")]
-    return found
