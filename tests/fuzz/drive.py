@@ -40,7 +40,13 @@ def main(name, seconds, folder):
                 kept.write_bytes(data)
                 print(f"FINDING {kept}: {data!r}\n{traceback.format_exc()}", file=sys.stderr)
 
-    settings = [f"-max_total_time={seconds}", "-max_len=2048", "-timeout=300", "-print_final_stats=1"]
+    settings = [
+        f"-max_total_time={seconds}",
+        "-max_len=2048",
+        "-len_control=0",
+        "-timeout=300",
+        "-print_final_stats=1",
+    ]
     places = [f"-dict={dictionary}", f"-artifact_prefix={findings}/{name}-", str(corpus)]
     atheris.Setup([sys.argv[0], *settings, *places], attempt)
     atheris.Fuzz()

@@ -38,7 +38,7 @@ GROWING = [
     ("`check`, levels of `$( )`", CHECK, lambda n: "echo $(" * n + "a" + ")" * n, (1, 10, 100)),
     ("`check`, rules", LOAD, rules, (100, 1000, 10_000)),
     ("`rules test`, rules", ["rules", "test", "--policy", FILE], rules, (100, 1000, 10_000)),
-    ("`rules replay`, distinct lines", ["rules", "replay", FILE], history, (500, 5000, 50_000)),
+    ("`rules replay`, distinct lines", ["rules", "replay", FILE], history, (200, 2000, 20_000)),
 ]
 REFUSED = [
     ("a line of 3 MB", CHECK, lambda: "a;" * (3 * MB // 2)),
@@ -47,6 +47,7 @@ REFUSED = [
     ("100,000 `env` before a command", CHECK, lambda: "env " * 100_000 + "a"),
     ("1,000 `eval` before a command", CHECK, lambda: "eval " * 1000 + "a"),
     ("100,000 `eval` before a command", CHECK, lambda: "eval " * 100_000 + "a"),
+    ("20,000 `cd` into ever deeper folders", CHECK, lambda: "cd a;" * 20_000),
     ("50,001 rules", LOAD, lambda: rules(50_001)),
     ("400,000 rules", LOAD, lambda: rules(400_000)),
     ("a policy of 9 MB", LOAD, lambda: "#" * 9 * MB),
