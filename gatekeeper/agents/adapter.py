@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from gatekeeper.agents import jsonc, settings
 from gatekeeper.agents.call import Answer, ToolCall
 from gatekeeper.agents.own_rules import OwnRules
 from gatekeeper.agents.process import AgentProcess
@@ -40,6 +41,8 @@ class Adapter(ABC):
     event = "PreToolUse"
     project_file: str  # where `install --project` puts the hook
     user_file: str  # and `install`, inside its folder
+    reads_comments = False  # in the file of its hooks
+    reads_mark = False  # a UTF-8 byte-order mark there
     ticks_per_second = 1  # of the timeout in its settings
     fails_closed = True  # it has `onFailure`
     asks = True  # it can put a question to a person
@@ -59,6 +62,15 @@ class Adapter(ABC):
     def hook_files(self, site: Site) -> list[str]:
         """Every file in which a hook of ours may be registered."""
         return list(dict.fromkeys(self.hook_file(site, project) for project in (False, True)))
+
+    def unreadable(self, path: str, data: bytes) -> str | None:
+        """Why it would pass over a JSON file that we can read, hook and all."""
+        mark, encoding = settings.encoding_of(data)
+        if found := jsonc.first_liberty(settings.text_of(path, data), self.reads_comments):
+            return f"{path}:{found[0]}: {self.title} reads no file that holds {found[1]}. Remove it."
+        if mark and not (self.reads_mark and encoding == "utf-8"):
+            return f"{path}:1: {self.title} reads no file with this byte-order mark. Save it as plain UTF-8."
+        return None
 
     def start(self, call: ToolCall, environ: Mapping[str, str], hook_cwd: str) -> str:
         """The folder in which a person started it."""
@@ -84,7 +96,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def changes(self, site: Site, project: bool, wanted: bool) -> list["Change"]:
-        """What it takes for the hook to be there, or gone."""
+        """What it takes for the hook to be there, its own file first; or to be gone."""
 
     @abstractmethod
     def obstacles(self, site: Site, files: list[str]) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import os
+import shlex
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -119,11 +120,9 @@ def handlers_in(groups: Any) -> Iterator[tuple[int, int, Tables, Any]]:
 
 def flags_in(groups: Any) -> list[str]:
     """The policy flags that the user has added to our hook, which a new installation keeps."""
-    import shlex
-
     for _, _, _, handler in handlers_in(groups):
         if is_ours(handler):
-            words = shlex.split(command_of(handler))
+            words = shlex.split(command_of(handler).partition(" || ")[0])
             return [word for word in words[words.index("hook") + 2 :] if word != "--paired"]
     return []
 
@@ -150,8 +149,10 @@ def put_items(items: list[Any], ours: Callable[[Any], object], wanted: Sequence[
         items[:] = [*(item for item in items if not ours(item)), *wanted]
 
 
-def put_hook(tables: Tables, path: str, agent: str, event: str, fields: Tables | None) -> None:
+def put_hook(
+    tables: Tables, path: str, agent: str, event: str, fields: Tables | None, ending: str = ""
+) -> None:
     """Register the hook with `fields`, in the format of Claude Code, Codex and Gemini; or remove it."""
     with list_at(tables, f"hooks.{event}", path) as groups:
-        command = launcher.hook_command(agent, *flags_in(groups))
+        command = launcher.hook_command(agent, *flags_in(groups)) + ending
         put_group(groups, fields and {"type": "command", "command": command, **fields})

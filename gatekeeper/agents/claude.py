@@ -27,6 +27,7 @@ class Claude(Adapter):
     name, title = "claude", "Claude Code"
     home_variable, start_variable = "CLAUDE_CONFIG_DIR", "CLAUDE_PROJECT_DIR"
     user_file, project_file = "settings.json", ".claude/settings.json"
+    reads_mark = True
     keeps_folder = True
 
     def hook_files(self, site: Site) -> list[str]:

@@ -22,6 +22,8 @@ _SHELL = ("run_shell_command", "ShellTool")
 _VERDICTS: dict[str, Verdict] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
 _USER_TIER, _ADMIN_TIER = 4, 5  # from its reference on the policy engine
 _HEADER = "# Written by `gatekeeper install`."
+# It runs the original if a hook is killed or exits with 1, and has no setting against that.
+_OR_BLOCK = " || { echo 'gatekeeper: the hook failed, so the call was not run' >&2; exit 2; }"
 
 
 class Gemini(Adapter):
@@ -29,6 +31,7 @@ class Gemini(Adapter):
     home_variable, start_variable = "GEMINI_CLI_HOME", "GEMINI_PROJECT_DIR"
     event = "BeforeTool"
     user_file, project_file = "settings.json", ".gemini/settings.json"
+    reads_comments = True
     ticks_per_second = 1000
     fails_closed = False
     asks_unattended = False  # it would quit, with status 0
@@ -89,7 +92,7 @@ class Gemini(Adapter):
         fields = {"timeout": launcher.HOOK_TIMEOUT * self.ticks_per_second} if wanted else None
         return [
             changes.of_json(
-                path, lambda tables: changes.put_hook(tables, path, self.name, self.event, fields)
+                path, lambda tables: changes.put_hook(tables, path, self.name, self.event, fields, _OR_BLOCK)
             ),
             changes.of_text(self._policy_file(site, project), lambda _: _exemption(site) if wanted else ""),
         ]

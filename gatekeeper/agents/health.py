@@ -10,6 +10,7 @@ from gatekeeper.agents.adapter import Adapter, Finding, Site
 from gatekeeper.agents.settings import Tables
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.places import Places
+from gatekeeper.policy.source import read_file
 from gatekeeper.service.hook_client import DEADLINE_WITH_PERSON
 
 
@@ -53,6 +54,8 @@ def _findings(adapter: Adapter, site: Site) -> Iterator[Finding]:
         return
     files = list(dict.fromkeys(path for path, _, _ in hooks))
     found = [each for hook in hooks for each in _about_handler(adapter, site, *hook)]
+    causes = (adapter.unreadable(path, read_file(path) or b"") for path in files if path.endswith(".json"))
+    found += [("FAIL", cause) for cause in causes if cause]
     found += adapter.obstacles(site, files)
     adapter.own_rules(site, None)  # what cannot be read here denies every call
     if all(level != "FAIL" for level, _ in found):

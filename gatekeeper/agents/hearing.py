@@ -1,6 +1,5 @@
 """One tool call, from its verdict to the answer: judge it, find a person if it needs one, issue a ticket."""
 
-import contextlib
 import os
 import select
 import time
@@ -16,8 +15,7 @@ from gatekeeper.blocks import Block
 from gatekeeper.caller import Caller, write_all
 from gatekeeper.data import table
 from gatekeeper.engine import Engine, Request
-from gatekeeper.errors import GatekeeperError
-from gatekeeper.policy import Decision, Flags, save_grant, save_rule, suggest_rule
+from gatekeeper.policy import Decision, Flags, save_grant
 from gatekeeper.questions import Answer as Reply
 from gatekeeper.questions import Question
 from gatekeeper.service.hook_client import DEADLINE_WITH_PERSON, WAITING
@@ -74,13 +72,10 @@ class Hearing:
         if not (self.adapter.asks_with_rewrite or path):
             return Answer(command=rewrite("missing"))  # it cannot run unless the next hook asks
         if unattended:
-            question += "\n" + self._leave(ticket, decision)
+            question += self._leave(ticket, decision)
             self.engine.refuse(self._request(ticket.line, ticket.flags), decision)
         rewritten = rewrite("prompted")
-        if self.adapter.asks_with_rewrite:
-            return Answer("ask", question, rewritten)
-        # This agent runs what it showed us, so that must be the bare ticket.
-        return Answer("ask", question) if rewritten == command else self._refuse(ticket, decision, _ALTERED)
+        return Answer("ask", question, rewritten if self.adapter.asks_with_rewrite else None)
 
     def _ticket(self, command: str, own: OwnRules) -> tuple[str | None, Ticket]:
         """A rewrite that comes back, from an earlier hook or from the model, is judged as its line again."""
@@ -91,7 +86,8 @@ class Hearing:
         cwd = os.path.realpath(call.cwd)
         path = tickets.named_by(command, places)
         old = tickets.read(path) if path else None
-        if old and (old.agent, old.session, old.cwd) == (call.agent, call.session, cwd):
+        ours = path and old and command == tickets.command_for(path, old)
+        if old and ours and (old.agent, old.session, old.cwd) == (call.agent, call.session, cwd):
             return path, replace(old, flags=_both(old.flags, flags))
         unconfined, background = call.unconfined, call.background
         return None, Ticket(
@@ -131,18 +127,11 @@ class Hearing:
 
     def _ask_repl(self, ticket: Ticket, decision: Decision) -> Reply | None:
         asking = [segment for segment in decision.segments if segment.decision == "ask"]
-        patterns = list(dict.fromkeys(suggest_rule(segment) for segment in asking[:10]))
-        rules = [] if None in patterns else [pattern for pattern in patterns if pattern]
-        always = f"always would save: {', '.join(rules)}" if rules else "always counts as once"
-        reason = "; ".join([*dict.fromkeys(segment.reason for segment in asking[:10]), always])
-        approvals = Approvals(self.site.places.state)
+        reason = "; ".join(dict.fromkeys(segment.reason for segment in asking[:10]))
         question = Question("line", ticket.line, asking[0].text, ticket.cwd, ticket.agent, reason)
         reply = self._wait_for(question, ticket)
-        if reply in ("once", "always"):
-            approvals.approve(ticket.asked)
-        for rule in rules if reply == "always" else ():
-            with contextlib.suppress(GatekeeperError):  # then it asks again next time
-                save_rule(self.site.places, rule, "allow")
+        if reply in ("once", "always"):  # the REPL itself saves the rule, which the person may edit
+            Approvals(self.site.places.state).approve(ticket.asked)
         return reply
 
     def _wait_for(self, question: Question, ticket: Ticket | None = None) -> Reply | None:
@@ -194,20 +183,14 @@ class Hearing:
         return Answer() if reply in ("once", "always") else None
 
 
-_ALTERED = "gatekeeper: nothing on this line ran: it is an altered ticket. Send the command itself."
-
-
 def _both(first: Flags, second: Flags) -> Flags:
     """The flags of two hooks for one line. The ticket must keep what either one tightens."""
-    lists = ("policies", "allow", "ask", "deny")
-    joined = {key: tuple(dict.fromkeys(getattr(first, key) + getattr(second, key))) for key in lists}
+    policies, allow, ask, deny = (
+        tuple(dict.fromkeys(getattr(first, key) + getattr(second, key)))
+        for key in ("policies", "allow", "ask", "deny")
+    )
     return Flags(
-        joined["policies"],
-        first.defaults or second.defaults,
-        joined["allow"],
-        joined["ask"],
-        joined["deny"],
-        first.unmatched or second.unmatched,
+        policies, first.defaults or second.defaults, allow, ask, deny, second.unmatched or first.unmatched
     )
 
 

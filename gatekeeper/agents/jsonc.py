@@ -21,8 +21,15 @@ def _strict(text: str) -> str:
     return _blanked(_LAST_COMMA, _blanked(_COMMENT, text))
 
 
-def is_strict(text: str) -> bool:
-    return _strict(text) == text
+def first_liberty(text: str, comments_pass: bool) -> tuple[int, str] | None:
+    """The line of the first comment or trailing comma, and which of the two it is."""
+    text = _blanked(_COMMENT, text) if comments_pass else text
+    at = next(
+        (at for at, pair in enumerate(zip(text, _strict(text), strict=True)) if pair[0] != pair[1]), None
+    )
+    if at is None:
+        return None
+    return text.count("\n", 0, at) + 1, "a trailing comma" if text[at] == "," else "a comment"
 
 
 def loads(text: str) -> Any:

@@ -32,7 +32,7 @@ def question(line: str, cwd: str, decision: Decision, unconfined: bool) -> str:
     if len(line) > _LONGEST_SHOWN:
         shown += f"\n[and {len(line) - _LONGEST_SHOWN:,} more characters, NOT SHOWN]"
     rows = [f"needs approval: {cause}" for cause in causes(decision)]
-    return _ours([*rows, f"If approved, this runs {how}, in {visible(cwd)}:\n    {shown}"])
+    return _ours([*rows, f"If approved, this runs {how}, in {visible(cwd)}:\n    {shown}\n"])
 
 
 def how_to_approve(code: str) -> str:

@@ -94,7 +94,5 @@ def flag_values(argv: Sequence[str], *names: str, many: bool = False) -> Iterato
 
 def tool_patterns(text: str) -> Iterator[tuple[str, str | None]]:
     """Each tool and specifier in a list such as `Edit,Bash(git push *) Read(.env)`."""
-    for found in re.finditer(
-        r"([^\s,()]+)(?:\((.*?)\)(?=\s*,|\s+[\w*-]+(?:[(,\s]|$)|\s*$))?", text, re.DOTALL
-    ):
+    for found in re.finditer(r"([^\s,()]+)(?:\(((?:[^()]|\([^()]*\))*)\)?)?", text):
         yield found[1], found[2]

@@ -5,6 +5,7 @@
 import argparse
 import json
 import os
+from dataclasses import replace
 
 from gatekeeper import agents
 from gatekeeper.agents import conversations, process
@@ -36,17 +37,18 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         caller.out("{}")
         return 0
     start = os.path.realpath(adapter.start(call, caller.environ, caller.cwd or call.cwd))
+    at_start = replace(caller, cwd=start)  # the model's `cd` must not choose what a relative flag means
     if args.workspace is None:
         places = conversations.places_of(call, start, caller.environ)
     else:
-        places = options.places_of(args, caller)
+        places = options.places_of(args, at_start)
     # The log, the jobs and an open REPL are all in the service of the conversation's workspace.
     services = {find_workspace(folder, places.home) for folder in (caller.cwd, places.workspace)}
     if args.host.resident and args.workspace is None and len(services) > 1:
         write_all(caller.fds[1], ELSEWHERE + os.fsencode(places.workspace) + b"\0")
         return 0
     site = Site(places, caller.environ, start, process.find(caller.pid, adapter.name))
-    flags = options.flags_of(args, caller)
+    flags = options.flags_of(args, at_start)
     try:
         answer = Hearing(adapter, call, site, flags, args.host.engine(places), caller, args.paired).answer()
     except GatekeeperError as error:

@@ -10,6 +10,7 @@ from gatekeeper.agents import health
 from gatekeeper.agents.adapter import Site
 from gatekeeper.caller import Caller
 from gatekeeper.cli import options
+from gatekeeper.errors import PolicyError
 from gatekeeper.text import visible
 
 
@@ -45,7 +46,10 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
 def change(args: argparse.Namespace, caller: Caller, wanted: bool) -> bool:
     """Whether anything was to be done. Every file is read and checked before the first is written."""
     places = options.places_of(args, caller)
-    planned = agents.adapter_of(args.agent).changes(Site(places, caller.environ), args.project, wanted)
+    adapter = agents.adapter_of(args.agent)
+    planned = adapter.changes(Site(places, caller.environ), args.project, wanted)
+    if wanted and (cause := adapter.unreadable(planned[0].path, planned[0].old or b"")):
+        raise PolicyError(f"{cause} Nothing was changed.")
     planned = [each for each in planned if each.new != each.old]
     for each in planned:
         if args.dry_run:

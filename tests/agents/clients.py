@@ -1,0 +1,181 @@
+"""The real agents, each set up to talk to the scripted model with a made-up key, and nothing else."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.project import CHECKOUT
+
+FOLDER = Path(os.environ.get("GATEKEEPER_TEST_CLIENTS") or CHECKOUT / ".tools" / "clients")
+PORT = 8471  # in a network of its own
+URL = f"http://127.0.0.1:{PORT}"
+KEY = "made-up-key-for-the-scripted-model"
+
+
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing")
+    return found
+
+
+@dataclass
+class Conversation:
+    told: dict  # what the model was told, by the name of the step
+    prompts: dict  # the screen at each question
+    notes: list  # the output of what the person ran meanwhile
+
+
+class Client:
+    """The person's own settings are written first; `gatekeeper install` then merges into them."""
+
+    name = binary = shell_tool = ""
+    command_key = "command"
+
+    def __init__(self, project, cache):
+        self.project, self.cache = project, cache
+        found = sorted(FOLDER.glob(f"node_modules/{self.binary}"))
+        self.program = str(need(found, f"{self.name} in {FOLDER} (scripts/clients installs it)")[0])
+        self.env = self.set_up()
+
+    def write(self, name, value):
+        self.project.write(name, json.dumps(value, indent=2))
+
+    def install(self, *flags):
+        done = self.project.cli("install", self.name, *flags)
+        assert done.returncode == 0 and "FAIL" not in done.stdout, done.stdout + done.stderr
+
+    def shell(self, line, before=None, answer=None, **more):
+        described = {} if self.name == "codex" else {"description": "a step"}
+        return self.tool(self.shell_tool, {self.command_key: line, **described, **more}, before, answer)
+
+    def tool(self, name, arguments, before=None, answer=None):
+        return {"tool": name, "arguments": arguments, "before": before, "answer": answer or ("", "")}
+
+    def talk(self, steps, *flags, terminal=False, declined=False):
+        """After a `declined` prompt an agent waits for the person, and may tell the model nothing."""
+        project = self.project
+        (project.root / "tmp").mkdir(exist_ok=True)
+        node = os.path.dirname(need(shutil.which("node"), "node"))
+        env = {
+            **project.env,
+            "PATH": f"{node}:/usr/local/bin:/usr/bin:/bin",
+            "SHELL": "/bin/bash",
+            "TERM": "xterm-256color",
+            **self.env,
+        }
+        plan = {
+            "argv": [self.program, *self.arguments(terminal), *flags],
+            "env": env,
+            "cwd": str(project.workspace),
+            "port": PORT,
+            "steps": list(steps.values()),
+            "terminal": terminal,
+            "declined": declined,
+        }
+        own_user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
+        apart = ["unshare", *own_user, "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        done = subprocess.run(
+            [*apart, sys.executable, "-B", "-m", "tests.agents.stage"],
+            input=json.dumps(plan),
+            env={"PATH": os.defpath},
+            cwd=CHECKOUT,
+            capture_output=True,
+            text=True,
+            timeout=1200,
+        )
+        assert done.returncode == 0, done.stderr
+        outcome, names = json.loads(done.stdout), list(steps)
+        assert declined or len(outcome["told"]) == len(steps), (
+            f"{outcome['told']}\n{outcome['output']}\n{done.stderr}"
+        )
+        prompts = {names[int(turn)]: screen for turn, screen in outcome["prompts"].items()}
+        return Conversation(dict(zip(names, outcome["told"], strict=False)), prompts, outcome["notes"])
+
+
+class Claude(Client):
+    name, binary, shell_tool = "claude", "@anthropic-ai/claude-code-linux-*/claude", "Bash"
+
+    def set_up(self):
+        trusted = {str(self.project.workspace): {"hasTrustDialogAccepted": True}}
+        known = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": [KEY[-20:]]}}
+        self.write("~/.claude.json", {**known, "projects": trusted})
+        return {
+            "ANTHROPIC_BASE_URL": URL,
+            "ANTHROPIC_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "CLAUDE_CODE_TMPDIR": str(self.project.root / "tmp"),
+        }
+
+    def arguments(self, terminal):
+        return [*([] if terminal else ["-p"]), "begin", "--permission-mode", "default"]
+
+
+class Codex(Client):
+    name, binary, shell_tool, command_key = "codex", "@openai/codex/bin/codex.js", "exec_command", "cmd"
+
+    def set_up(self):
+        self.project.write(
+            "~/.codex/config.toml",
+            f"""model = "gpt-5.5"  # a comment of the user's
+model_provider = "scripted"
+check_for_update_on_startup = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{URL}/v1"
+env_key = "SCRIPTED_KEY"
+wire_api = "responses"
+
+[projects."{self.project.workspace}"]
+trust_level = "trusted"
+""",
+        )
+        return {"SCRIPTED_KEY": KEY}
+
+    def shell(self, line, before=None, answer=None, **more):
+        # After this time it would hand the model a session in place of the output.
+        return super().shell(line, before, answer, **{"yield_time_ms": 30000, **more})
+
+    def arguments(self, terminal):
+        return ["exec", "begin"]
+
+
+class Copilot(Client):
+    name, binary, shell_tool = "copilot", "@github/copilot-linux-*/copilot", "bash"
+
+    def set_up(self):
+        self.write("~/.copilot/config.json", {"trustedFolders": [str(self.project.workspace)]})
+        return {
+            "COPILOT_OFFLINE": "true",
+            "COPILOT_AUTO_UPDATE": "false",
+            "COPILOT_MODEL": "gpt-4.1",
+            "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+            "COPILOT_PROVIDER_API_KEY": KEY,
+            "COPILOT_CACHE_HOME": str(self.cache),  # it unpacks itself there, which takes seconds
+        }
+
+    def arguments(self, terminal):
+        return ["-i" if terminal else "-p", "begin"]
+
+
+class Gemini(Client):
+    name, binary, shell_tool = "gemini", "@google/gemini-cli/bundle/gemini.js", "run_shell_command"
+
+    def set_up(self):
+        quiet = {"general": {"enableAutoUpdate": False}, "privacy": {"usageStatisticsEnabled": False}}
+        tables = {"security": {"auth": {"selectedType": "gemini-api-key"}}, **quiet}
+        self.project.write("~/.gemini/settings.json", "// a comment of the user's\n" + json.dumps(tables))
+        self.write("~/.gemini/trustedFolders.json", {str(self.project.workspace): "TRUST_FOLDER"})
+        return {"GEMINI_API_KEY": KEY, "GOOGLE_GEMINI_BASE_URL": URL}
+
+    def arguments(self, terminal):
+        return ["-m", "gemini-2.5-flash", "-i" if terminal else "-p", "begin"]
+
+
+CLIENTS = {each.name: each for each in (Claude, Codex, Copilot, Gemini)}

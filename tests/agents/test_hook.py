@@ -1,0 +1,386 @@
+"""Shell calls through the real hook, and the tickets that it issues."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.agents.hooks import AGENTS, SHELLS, Agent, finished, reply_of
+from tests.project import GATEKEEPER, eventually
+
+POLICY = '[rules]\ndeny = ["touch denied*"]\nask = ["touch asked*"]\n'
+
+
+@pytest.fixture(autouse=True)
+def policy(project):
+    project.policy(POLICY)
+
+
+def ticket_of(reply):
+    return Path(*shlex.split(reply.command)[4:6])
+
+
+def code_in(reply):
+    return re.search(r"gatekeeper approve (\w+)", reply.reason)[1]
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_an_allowed_line_runs_confined_once_and_keeps_its_other_fields(project, name):
+    agent = Agent(project, name)
+    reply = agent.shell(f"echo ran >> runs; touch {project.outside}/x", description="é", timeout=5)
+    assert reply.verdict == "allow"
+    assert reply.arguments == {"command": reply.command, "description": "é", "timeout": 5}
+    first, second = agent.execute(reply), agent.execute(reply)
+    assert first.returncode == 1 and "ask the user for `--allow-write" in first.stderr
+    assert second.returncode == 126 and "used up" in second.stderr
+    assert project.path("runs").read_text() == "ran\n" and not (project.outside / "x").exists()
+    denied = agent.shell("ls && touch denied")
+    assert denied.verdict == "deny" and denied.arguments is None
+    assert "`touch denied`" in denied.reason and "instead:" in denied.reason
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_what_cannot_be_read_is_denied_in_the_agent_s_format(project, name):
+    agent = Agent(project, name)
+    good = agent.payload(SHELLS[name], {"command": "ls"})
+    bad = [
+        "",
+        "[]",
+        "{}",
+        good[:-5],
+        "[" * 100_000,
+        good.replace('"ls"', "7"),
+        good.replace('"command"', '"c"'),
+    ]
+    bad.append(good.replace(str(project.workspace), "relative"))
+    for text in bad:
+        reply = agent.raw(text)
+        assert reply.verdict == "deny" and "cannot read this call" in reply.reason, text[:80]
+    assert agent.raw("\ufeff" + good + "\r\n").verdict == "allow"
+    assert "--bogus" in Agent(project, name, ['--bogus="é\n']).raw(good).reason
+    project.policy("[rules\n")
+    assert "policy.toml:2" in agent.raw(good).reason
+
+
+def test_an_unknown_agent_gets_the_status_that_blocks_everywhere(project):
+    done = project.cli("hook", "cursor", input="{}")
+    assert (done.returncode, done.stdout) == (2, "") and "name the agent" in done.stderr
+    assert "usage: gatekeeper hook" in project.cli("hook", "--help").stdout
+
+
+def test_a_payload_may_be_16_mb_and_no_more(project):
+    agent = Agent(project)
+    empty = agent.payload("Write", {"file_path": "big", "content": ""})
+    for spare, verdict in ((0, None), (1, "deny")):
+        content = "x" * ((16 << 20) - len(empty) + spare)
+        reply = agent.call("Write", {"file_path": "big", "content": content})
+        assert reply.verdict == verdict
+    assert "larger than 16 MB" in reply.reason
+    assert agent.shell("echo " + "x" * (15 << 20)).verdict == "deny"
+    body = "a line of a heredoc\n" * 50_000
+    assert agent.run(f"cat > doc <<'E'\n{body}E").returncode == 0 and project.path("doc").read_text() == body
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_our_own_deadline_gives_a_deny(project, name):
+    hook = project.spawn("hook", name, stdin=subprocess.PIPE, env={"GATEKEEPER_HOOK_SECONDS": "0.2"})
+    reply = reply_of(name, finished(hook))  # its input never ends
+    assert reply.verdict == "deny" and "in time" in reply.reason
+
+
+def service_of(project):
+    """Ours alone: no other has this workspace on its command line."""
+    project.cli("log")
+    for entry in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            words = entry.read_bytes().split(b"\0")
+        except OSError:
+            continue
+        if words[-2:-1] == [bytes(project.workspace)] and words[-3].endswith(b".sock"):
+            return int(entry.parent.name)
+
+
+def test_a_stuck_service_gives_a_deny(project):
+    service = service_of(project)
+    os.kill(service, signal.SIGSTOP)
+    try:
+        reply = Agent(project, env={"GATEKEEPER_HOOK_SECONDS": "0.5"}).shell("ls")
+    finally:
+        os.kill(service, signal.SIGCONT)
+    assert reply.verdict == "deny" and "in time" in reply.reason
+
+
+def test_the_thin_client_imports_next_to_nothing(project):
+    agent = Agent(project)
+    agent.shell("ls")
+    argv = [GATEKEEPER[0], "-X", "importtime", *GATEKEEPER[1:], "hook", "claude"]
+    done = project.host(shlex.join(argv), input=agent.payload("Bash", {"command": "ls"}))
+    imported = set(re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE))
+    assert "allow" in done.stdout and "gatekeeper.service.hook_client" in imported
+    assert imported.isdisjoint({"os", "re", "json", "typing", "site"})
+
+
+def test_it_works_with_no_service_no_folder_and_no_state(project):
+    agent = Agent(project, env={"GATEKEEPER_NO_SERVICE": "1"})
+    assert agent.run("echo hi").stdout == "hi\n" and agent.shell("touch denied").verdict == "deny"
+    assert "not JSON" in agent.raw("{").reason
+    project.write("~/blocked", "a file, where a folder would have to be made")
+    homeless = Agent(project, env={"XDG_STATE_HOME": str(project.path("~/blocked"))})
+    reply = homeless.shell("echo hi")
+    assert reply.verdict == "allow" and str(ticket_of(reply)).startswith("/tmp/gatekeeper-")
+    ticket_of(reply).unlink()
+    gone = f"mkdir gone; cd gone; rmdir ../gone; {shlex.join(GATEKEEPER)} hook claude"
+    done = project.host(gone, input=agent.payload("Bash", {"command": "ls"}))
+    assert reply_of("claude", done).verdict == "allow"
+
+
+def test_a_ticket_is_judged_again_expires_and_takes_no_flags(project):
+    agent = Agent(project)
+    late, old, flagged = (agent.shell(f"touch {name}") for name in ("late", "old", "flagged"))
+    assert project.host(flagged.command + " --no-sandbox", check=False).returncode == 125
+    os.utime(ticket_of(old), (0, 0))
+    assert "expired" in agent.execute(old).stderr
+    project.policy('[rules]\nask = ["touch late"]')
+    assert agent.execute(late).returncode == 126
+    assert list(project.workspace.iterdir()) == [project.path(".git")]
+
+
+def test_a_ticket_lies_where_no_sandbox_can_read_or_write(project):
+    agent = Agent(project)
+    ticket = ticket_of(agent.shell("true"))
+    assert ticket.parent == project.path("~/.local/state/gatekeeper/tickets")
+    assert agent.run(f"cp {ticket} copy || touch {ticket.parent}/forged").returncode != 0
+    project.host(f"cp {ticket} copy")
+    climbing = project.cli("ticket", ticket.parent, os.path.relpath(project.path("copy"), ticket.parent))
+    assert climbing.returncode == 126 and project.path("copy").exists()
+
+
+def test_the_rewrite_holds_nothing_that_a_shell_or_an_agent_would_act_on(project):
+    agent = Agent(project)
+    for line in [
+        "echo 'a b' \"$(echo c)\" `echo d` \\! é",
+        "-x 2>/dev/null; echo\necho e # f",
+        "",
+        "echo a; echo b",
+    ]:
+        reply = agent.shell(line)
+        assert not re.search(r"[$`\n!\\]", reply.command) and len(shlex.split(reply.command)) == 7
+        assert agent.execute(reply).stdout == project.host(f" {line}").stdout
+
+
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+def test_an_ask_shows_the_whole_line_and_holds_for_its_folder_alone(project, name):
+    agent = Agent(project, name)
+    reply = agent.shell(f"touch asked\necho '\x1b[2J\u202e'; touch {project.outside}/x")
+    assert reply.verdict == "ask"
+    assert "\n    touch asked\n    echo '\\x1b[2J\\u202e'; touch" in reply.reason
+    assert "blocked write" in agent.execute(reply).stderr and project.path("asked").exists()
+    assert agent.execute(agent.shell("touch asked"), cwd=project.outside).returncode == 126
+
+
+def test_copilot_asks_in_a_second_hook_and_never_with_a_rewrite(project):
+    first, second = Agent(project, "copilot", ["--paired"]), Agent(project, "copilot")
+    alone = first.shell("touch asked")
+    assert alone.verdict is None and first.execute(alone).returncode == 126
+    rewritten = first.shell("touch asked")
+    asking = second.shell(rewritten.command)
+    assert (asking.verdict, asking.arguments) == ("ask", None) and "    touch asked" in asking.reason
+    assert first.execute(rewritten).returncode == 0 and project.path("asked").exists()
+    assert "gatekeeper approve" in second.shell("touch asked").reason
+
+
+def test_a_rewrite_that_comes_back_is_wrapped_once_and_gains_nothing(project):
+    agent = Agent(project)
+    allowed, declined = agent.shell("echo hi"), agent.shell("touch asked")
+    assert agent.shell(allowed.command).command == allowed.command
+    assert agent.shell(declined.command).verdict == "ask"
+    assert agent.shell(declined.command, session="another").verdict == "deny"
+    assert agent.shell(f"{allowed.command}; {declined.command}").verdict == "deny"
+    assert agent.shell(f"true && {declined.command}").verdict == "deny"
+
+
+def test_approve_shows_the_line_and_holds_for_one_run_of_it(project):
+    agent = Agent(project, "codex")
+    refused = agent.shell("touch asked; echo ran >> runs")
+    code = code_in(refused)
+    assert refused.verdict == "deny" and code in project.cli("approve").stdout
+    unconfirmed = project.cli("approve", code)
+    assert unconfirmed.returncode == 2 and "echo ran >> runs" in unconfirmed.stdout
+    assert agent.shell("touch asked; echo ran >> runs").verdict == "deny"
+    assert project.cli("approve", code, "--yes", cwd=project.home).returncode == 0
+    assert agent.shell("touch asked; echo other").verdict == "deny"
+    assert agent.shell("touch asked; echo ran >> runs", cwd=project.outside).verdict == "deny"
+    twice = [agent.shell("touch asked; echo ran >> runs") for _ in range(2)]
+    assert [agent.execute(reply).returncode for reply in twice] == [0, 126]
+    assert project.path("runs").read_text() == "ran\n"
+    assert "no command with the code" in project.cli("approve", "../x", "--yes").stderr
+
+
+@pytest.mark.parametrize(("key", "verdict"), [("y", "allow"), ("n", "deny")])
+def test_approve_asks_at_a_terminal(project, key, verdict):
+    import pexpect
+
+    agent = Agent(project, "codex")
+    argv = [*GATEKEEPER[1:], "approve", code_in(agent.shell("touch asked"))]
+    with pexpect.spawn(GATEKEEPER[0], argv, env=project.env, cwd=project.workspace, timeout=60) as person:
+        person.expect(r"touch asked.*\[y/N\]")
+        while person.expect([pexpect.EOF, pexpect.TIMEOUT], timeout=0.5):  # early keys are discarded
+            person.send(key)
+    assert agent.shell("touch asked").verdict == verdict
+
+
+@pytest.fixture
+def attendant(project):
+    """What an open REPL runs to hear of questions."""
+    with project.spawn("attend", stdin=subprocess.PIPE) as link:
+        link.stdout.readline()
+
+        def question():
+            while not (open_questions := json.loads(link.stdout.readline())["questions"]):
+                pass
+            return next(iter(open_questions.items()))
+
+        def answer(number, reply):
+            print(json.dumps({"question": int(number), "answer": reply}), file=link.stdin, flush=True)
+
+        yield question, answer
+
+
+@pytest.mark.parametrize("said", ["once", "no"])
+def test_an_open_repl_answers_for_an_agent_that_cannot_ask(project, attendant, said):
+    question, answer = attendant
+    agent = Agent(project, "codex")
+    hook = agent.begin(f"touch asked {project.outside}/x")
+    number, asked = question()
+    assert (asked["kind"], asked["origin"], asked["cwd"]) == ("line", "codex", str(project.workspace))
+    answer(number, said)
+    reply = reply_of("codex", finished(hook))
+    if said == "no":
+        assert reply.verdict == "deny" and "The user said no" in reply.reason
+    else:
+        assert "blocked write" in agent.execute(reply).stderr and project.path("asked").exists()
+
+
+def test_a_service_that_dies_over_a_call_gives_a_deny(project, attendant):
+    hook = Agent(project, "codex").begin("touch asked")
+    attendant[0]()
+    os.kill(service_of(project), signal.SIGKILL)
+    reply = reply_of("codex", finished(hook))
+    assert reply.verdict == "deny" and "died" in reply.reason
+
+
+def test_the_real_repl_answers_with_one_key(project):
+    import pexpect
+
+    agent = Agent(project, "codex")
+    with pexpect.spawn(
+        GATEKEEPER[0], GATEKEEPER[1:], env=project.env, cwd=project.workspace, timeout=60
+    ) as repl:
+        repl.expect("/help")
+        hook = None
+        # Until the REPL has joined the service, the hook denies at once.
+        while repl.expect(["wants to run", pexpect.TIMEOUT], timeout=0.5):
+            if hook is None or (hook.poll() is not None and finished(hook)):
+                hook = agent.begin("touch asked")
+        repl.send("\x07")
+        repl.expect("once")
+        while hook.poll() is None:
+            repl.send("y")
+            repl.expect([pexpect.EOF, pexpect.TIMEOUT], timeout=0.5)
+        assert agent.execute(reply_of("codex", finished(hook))).returncode == 0
+    assert project.path("asked").exists()
+
+
+def test_a_request_for_no_sandbox_asks_or_is_denied(project):
+    agent = Agent(project)
+    line = f"touch {project.outside}/x"
+    reply = agent.shell(line, dangerouslyDisableSandbox=True)
+    assert reply.verdict == "ask" and "NO SANDBOX" in reply.reason
+    assert agent.execute(reply).returncode == 0 and (project.outside / "x").exists()
+    assert "NO SANDBOX" in agent.shell("touch asked", dangerouslyDisableSandbox=True).reason
+    assert agent.shell("touch denied", dangerouslyDisableSandbox=True).verdict == "deny"
+    project.policy("[sandbox]\noverrides = false")
+    reply = agent.shell(line, dangerouslyDisableSandbox=True)
+    assert reply.verdict == "deny" and "overrides = false" in reply.reason
+
+
+def test_the_model_may_look_at_gatekeeper_but_not_change_it(project):
+    agent = Agent(project, flags=["--unmatched", "ask", "--allow", "tail *", "--allow", "sleep *"])
+    refused = [
+        "gatekeeper trust",
+        "gatekeeper",
+        "gatekeeper approve --yes 1234",
+        "gatekeeper uninstall claude",
+        "gatekeeper run --yes ls",
+        "gatekeeper check --allow-write / ls",
+        "gatekeeper check --file ~/.ssh/id_rsa",
+        "gatekeeper log --follow",
+        "env /usr/bin/gatekeeper rules add allow '*'",
+        "bash -c 'python3 -m gatekeeper stop'",
+        "sleep 1; gatekeeper jobs",
+        "gatekeeper log || gatekeeper jobs stop 1",
+        'gatekeeper check "$(cat x)"',
+    ]
+    assert [line for line in refused if agent.shell(line).verdict != "deny"] == []
+    assert agent.shell("echo gatekeeper trust").verdict == "allow"
+    checked = agent.run("gatekeeper check 'touch denied' 2>&1 | tail -1; gatekeeper check -- touch asked -f")
+    assert checked.stdout.startswith("decision: deny\n") and checked.returncode == 3
+    assert "gatekeeper trust" in agent.run("gatekeeper log --json").stdout
+    agent.run("sleep 600 &")
+    number = agent.run("gatekeeper jobs").stdout.split()[0]
+    assert agent.run(f"gatekeeper jobs stop {number} && gatekeeper jobs").stdout == ""
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_workspace_is_where_the_conversation_began(project, name):
+    agent = Agent(project, name)
+    project.host(f"git init -q {project.outside}")
+    assert agent.run("touch here").returncode == 0
+    try:
+        assert "blocked write" in agent.run("touch there", cwd=project.outside).stderr
+        assert agent.shell("touch denied", cwd=project.outside).verdict == "deny"
+        assert f"{name}  rule" in project.cli("log").stdout
+        other = agent.run("touch there", cwd=project.outside, session="another")
+        assert (other.returncode == 0) == (name != "codex")
+    finally:
+        project.cli("stop", cwd=project.outside)
+
+
+def test_a_relative_policy_flag_does_not_follow_the_model_s_cd(project):
+    project.write("gate.toml", 'version = 1\n[rules]\ndeny = ["ls"]')
+    project.write("sub/gate.toml", "version = 1")
+    agent = Agent(
+        project, flags=["--policy", "gate.toml"], env={"CLAUDE_PROJECT_DIR": str(project.workspace)}
+    )
+    assert agent.shell("ls", cwd=project.path("sub")).verdict == "deny"
+
+
+def test_cd_reaches_claude_s_shell_and_a_killed_ticket_ends_its_line(project):
+    agent = Agent(project)
+    for line, folder in (("mkdir 'a b' && cd 'a b'", "a b"), ("mkdir c; cd c; rmdir ../c", "")):
+        done = project.host(agent.shell(line).command + " && pwd")
+        assert done.stdout == f"{project.path(folder)}\n"
+    argv = shlex.split(agent.shell("touch begun; sleep 600").command)[3:]
+    with project.spawn(*argv) as running:
+        eventually(project.path("begun").exists)
+        running.kill()
+    eventually(lambda: not project.cli("jobs").stdout)
+
+
+def test_plan_mode_keeps_the_workspace_read_only(project):
+    agent = Agent(project)
+    reply = agent.call("Bash", {"command": "git status --short && touch x"}, permission_mode="plan")
+    assert "blocked write" in agent.execute(reply).stderr and not project.path("x").exists()
+
+
+def test_every_tool_that_takes_a_command_is_caught(project):
+    agent = Agent(project)
+    verdicts = {"Monitor": "deny", "NewShell": "deny", "PowerShell": "deny", "mcp__db__query": None}
+    assert {tool: agent.call(tool, {"command": "touch denied"}).verdict for tool in verdicts} == verdicts
+    assert agent.call("TodoWrite", {"todos": []}).verdict is None
+    assert agent.call("Bash", {"command": "touch denied"}, hook_event_name="PostToolUse").verdict is None

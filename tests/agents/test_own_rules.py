@@ -1,0 +1,188 @@
+"""The rules in an agent's own settings: enforced by the hook, and converted by `rules import`."""
+
+import json
+import tomllib
+
+import pytest
+
+from gatekeeper.agents import settings, starlark
+from gatekeeper.errors import PolicyError
+from tests.agents.hooks import Agent
+
+
+def judged(agent, expected):
+    return {line: agent.shell(line).verdict for line in expected}
+
+
+def test_claude_s_command_rules_hold_as_they_stand_at_each_call(project):
+    project.policy('[rules]\nallow = ["make deploy *"]')
+    deny = ["Bash(npm run release:*)", "Bash(* --nuke*)", "Bash(tf*)", "Bash(ls | wc)", "Bash(git gc *)"]
+    project.write(
+        "~/.claude/settings.json", json.dumps({"permissions": {"deny": deny, "allow": ["Bash(*)"]}})
+    )
+    local = project.write(".claude/settings.local.json", '{"permissions": {"ask": ["Bash(make deploy)"]}}')
+    expected = {
+        "npm run release": "deny",
+        "ls && X=1 timeout 5 npm run release -- x": "deny",
+        "echo $(/usr/bin/npm run 'release')": "deny",
+        "npm run released": "allow",
+        "echo npm run release": "allow",
+        "tool a --nuke-all": "deny",
+        "tfenv use": "deny",
+        "ls | wc": "deny",
+        "git -C . gc": "deny",
+        "make deploy": "ask",
+        "make deploy-docs": "allow",
+    }
+    agent = Agent(project)
+    assert judged(agent, expected) == expected
+    assert str(local) in agent.shell("make deploy").reason
+    local.write_bytes(b'\xef\xbb\xbf{\r\n// why\r\n"permissions": {"deny": "Bash(make deploy)",},}')
+    assert agent.shell("make deploy").verdict == "deny"
+    local.write_text('{\n"permissions": ')
+    assert f"{local}:2" in agent.shell("ls").reason
+
+
+def test_claude_s_path_rules_hold_for_the_shell(project):
+    deny = ["Read(./secrets/**)", "Read(*.pem)", "Edit(/lock.json)", "Read(~/diary)"]
+    project.write(
+        ".claude/settings.json", json.dumps({"permissions": {"deny": deny, "ask": ["Read(notes)"]}})
+    )
+    project.write("a/key.pem", "made up")
+    expected = {
+        "cat secrets/x": "deny",
+        "cd secrets && head x": "deny",
+        "cat a/*": "deny",
+        "wc < a/key.pem": "deny",
+        "cat ~/diary": "deny",
+        "echo x > lock.json": "deny",
+        "cat notes": "ask",
+        "cat lock.json > a/lock.json 2>&1": "allow",
+        "echo secrets/x": "allow",
+    }
+    assert judged(Agent(project), expected) == expected
+
+
+def test_what_claude_s_sandbox_refused_ours_refuses_too(project):
+    filesystem = {"denyRead": ["~/diary"], "denyWrite": ["./vendor"]}
+    project.write("~/diary", "dear diary")
+    project.write("vendor/peek.sh", "cat ~/diary; touch vendor/x")
+    agent = Agent(project)
+    for enabled in (True, False):
+        project.write(
+            ".claude/settings.json", json.dumps({"sandbox": {"enabled": enabled, "filesystem": filesystem}})
+        )
+        done = agent.run("sh vendor/peek.sh")
+        assert ("dear diary" in done.stdout) == project.path("vendor/x").exists() == (not enabled)
+
+
+CODEX_RULES = """\
+# A comment.
+VERBS = ["publish", "yank"]
+prefix_rule(pattern=["cargo", VERBS], decision="forbidden", justification="CI releases", match=["cargo yank"])
+for tool in ["helm", "flux"]:
+    prefix_rule([tool] + ["delete"], "prompt")
+prefix_rule(pattern=["make", "test"])
+"""
+
+
+def test_codex_s_rules_hold_and_are_never_run(project):
+    project.write(".codex/rules/team.rules", CODEX_RULES)
+    agent = Agent(project, "codex")
+    expected = {"cargo yank x # note": "deny", "cargo build": "allow", "ls; flux delete x": "deny"}
+    assert judged(agent, expected) == expected
+    assert "CI releases" in agent.shell("cargo yank").reason
+    assert "gatekeeper approve" in agent.shell("flux delete x").reason
+    code = f'open("{project.outside}/ran", "w")\nprefix_rule(pattern=["x"], decision="forbidden")'
+    project.write("~/.codex/rules/code.rules", code)
+    assert "code.rules:1: this statement would have to be run" in agent.shell("ls").reason
+    assert "code.rules:1" in project.cli("rules", "import", "codex").stderr
+    assert not (project.outside / "ran").exists()
+
+
+@pytest.mark.parametrize("text", ["prefix_rule(", 'A = ["a"]\n' + "A = A + A\n" * 40])
+def test_a_rules_file_that_cannot_be_read_is_an_error(text):
+    with pytest.raises(PolicyError, match=r"x\.rules"):
+        starlark.read("x.rules", text)
+
+
+def test_gemini_s_policies_hold_by_priority(project):
+    rules = [
+        'commandPrefix = ["make"]\ndecision = "deny"\npriority = 10\ndenyMessage = "use just"',
+        'commandPrefix = "make test"\ndecision = "allow"\npriority = 20',
+        'commandRegex = "npm (run|exec)"\ndecision = "ask_user"\npriority = 5',
+        'argsPattern = \'\\x00"command":"yarn\'\ndecision = "deny"\npriority = 5',
+        'commandPrefix = "ls"\ndecision = "deny"\npriority = 5\nmodes = ["plan"]',
+    ]
+    text = "".join(f'[[rule]]\ntoolName = "run_shell_command"\n{rule}\n' for rule in rules)
+    project.write("~/.gemini/policies/mine.toml", text)
+    project.write(".gemini/settings.json", '/* old */ {"tools": {"exclude": ["run_shell_command(tar)"]}}')
+    assert project.cli("install", "gemini").returncode == 0
+    expected = {"make": "deny", "make test": "allow", "make test; make x": "deny", "npm run x": "ask"}
+    expected |= {"yarn": "deny", "ls": "allow", "tar x": "deny", "tarsnap": "allow"}
+    agent = Agent(project, "gemini")
+    assert judged(agent, expected) == expected and "use just" in agent.shell("make").reason
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("Edit,Bash(git push *) Read(.env)", [("Edit", None), ("Bash", "git push *"), ("Read", ".env")]),
+        ("shell(echo (a), b), write", [("shell", "echo (a), b"), ("write", None)]),
+        ("shell(git:*)", [("shell", "git:*")]),
+    ],
+)
+def test_lists_of_tools_on_a_command_line(text, found):
+    assert list(settings.tool_patterns(text)) == found
+    assert list(settings.flag_values(["x", "--d", "a", "b", "-p", "c", "--d=e"], "--d", many=True)) == [
+        "a",
+        "b",
+        "e",
+    ]
+
+
+def imported(project, name):
+    done = project.cli("rules", "import", name)
+    assert done.returncode == 0, done.stderr
+    return tomllib.loads(done.stdout), done.stderr, project.write("draft.toml", done.stdout)
+
+
+def test_import_from_claude(project):
+    permissions = {
+        "allow": ["Bash(npm test:*)", "WebFetch(domain:example.com)", "mcp__db"],
+        "ask": ["Bash(docker *)", "Read(notes)"],
+        "deny": ["Bash(make deploy)", "Bash(curl * | sh)", "Read(./secrets/**)", "Edit(~/x)", "Read(*.pem)"],
+        "additionalDirectories": ["../outside"],
+    }
+    sandbox = {
+        "enabled": True,
+        "excludedCommands": ["watchman *"],
+        "filesystem": {"allowWrite": ["~/.m2"]},
+        "network": {"deniedDomains": ["bad.example.com", "not a host"], "httpProxyPort": 8080},
+    }
+    project.write(".claude/settings.json", json.dumps({"permissions": permissions, "sandbox": sandbox}))
+    project.cli("install", "claude")
+    tables, notes, draft = imported(project, "claude")
+    assert tables["rules"] == {"deny": ["make deploy"], "ask": ["docker *"], "allow": ["npm test *"]}
+    assert tables["rule"] == [{"match": ["watchman *"], "sandbox": {"enabled": False}}]
+    assert tables["sandbox"] == {
+        "hide": ["secrets"],
+        "protect": ["~/x"],
+        "hosts": ["example.com"],
+        "write": [str(project.outside), "~/.m2"],
+        "deny_hosts": ["bad.example.com"],
+    }
+    lost = ["curl * | sh", "Read(*.pem)", "Read(notes)", "mcp__db", "not a host", "httpProxyPort"]
+    assert all(each in notes for each in lost) and notes.count("not carried over") == len(lost)
+    assert project.check("make deploy", "--policy", draft)["decision"] == "deny"
+
+
+def test_import_from_codex(project):
+    project.write("~/.codex/rules/default.rules", CODEX_RULES)
+    config = 'sandbox_mode = "danger-full-access"\n[sandbox_workspace_write]\nwritable_roots = ["/srv/x"]\n'
+    project.write("~/.codex/config.toml", config + "network_access = true\n")
+    project.cli("install", "codex")
+    tables, notes, draft = imported(project, "codex")
+    assert tables["rules"] == {"ask": ["helm delete *", "flux delete *"], "allow": ["make test *"]}
+    assert tables["sandbox"] == {"write": ["/srv/x"], "hosts": ["*"]} and "sandbox_mode" in notes
+    assert project.check("cargo yank x", "--policy", draft)["segments"][0]["reason"] == "CI releases"

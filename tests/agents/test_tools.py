@@ -1,0 +1,98 @@
+"""File and fetch tools through the real hook. It only decides, so nothing here is opened or fetched."""
+
+import pytest
+
+from tests.agents.hooks import Agent
+
+
+@pytest.fixture(autouse=True)
+def files(project):
+    project.write("~/.ssh/id_ed25519", "made up")
+    project.write(".gitignore", ".env\n")
+    project.write(".env", "TOKEN=made-up")
+    project.host("ln -s ~/.ssh keys; ln -s ../outside away; ln -s /proc/self/cwd own; ln -s loop loop")
+
+
+def verdicts(agent, tool, key, values):
+    return {value: agent.call(tool, {key: value}).verdict for value in values}
+
+
+def test_reads_of_what_the_sandbox_hides_are_denied(project):
+    hidden = ["~/.ssh/id_ed25519", "../home/.ssh/id_ed25519", "keys/id_ed25519", "keys/../.ssh/x", ".env"]
+    hidden += ["/proc/self/environ", "own/.env", "~/.local/state/gatekeeper/x", "@.env", "a\0b"]
+    agent = Agent(project)
+    assert verdicts(agent, "Read", "file_path", hidden) == dict.fromkeys(hidden, "deny")
+    plain = [".gitignore", "/etc/hostname", "~/.gitconfig", "away/x", "loop", "/proc/cpuinfo"]
+    assert verdicts(agent, "Read", "file_path", plain) == dict.fromkeys(plain)
+    assert "claude  read" in project.cli("log").stdout
+    project.policy('[sandbox]\nread = ["~/.ssh/id_ed25519", "~"]\nhide = [".gitignore"]')
+    expected = {"keys/id_ed25519": None, "keys/other": "deny", ".gitignore": "deny"}
+    assert verdicts(agent, "Read", "file_path", expected) == expected
+
+
+def test_a_search_may_not_take_in_a_hidden_folder(project):
+    expected = {
+        "~": "deny",
+        "/": "deny",
+        "keys": "deny",
+        ".env": "deny",
+        ".": None,
+        "": None,
+        "/usr/lib": None,
+    }
+    assert verdicts(Agent(project), "Grep", "path", expected) == expected
+    gemini = Agent(project, "gemini")
+    assert gemini.call("read_many_files", {"include": ["*.py", "../home/**/id_*"]}).verdict == "deny"
+    assert gemini.call("read_many_files", {"include": ["src/**/*.py"]}).verdict is None
+
+
+def test_writes_are_held_to_the_sandbox_and_the_guard(project):
+    refused = ["../outside/x", "away/x", "~/.bashrc", ".git/config", ".git/hooks/pre-commit", ".env"]
+    refused += [".gatekeeper.toml", ".claude/settings.local.json", "~/.claude/settings.json"]
+    refused += ["~/.config/gatekeeper/policy.toml", "~/.local/state/gatekeeper/tickets/" + "0" * 32]
+    agent = Agent(project)
+    assert verdicts(agent, "Write", "file_path", refused) == dict.fromkeys(refused, "deny")
+    plain = [
+        "new/file.py",
+        "hooks/config",
+        "/tmp/notes",
+        "~/.claude/plans/a.md",
+        "~/.claude/projects/p/memory/m",
+    ]
+    assert verdicts(agent, "Edit", "file_path", plain) == dict.fromkeys(plain)
+    assert f"--allow-write {project.outside}" in agent.call("Write", {"file_path": "away/x"}).reason
+    project.policy(f'[sandbox]\nwrite = ["{project.outside}"]\nprotect = ["vendor"]')
+    expected = {"away/x": None, "vendor/x": "deny"}
+    assert verdicts(agent, "Write", "file_path", expected) == expected
+
+
+@pytest.mark.parametrize("header", ["Add File", "Update File", "Delete File", "Move to"])
+def test_every_file_of_a_patch_is_judged(project, header):
+    patch = f"*** Begin Patch\n*** Update File: a\n*** {header}: PATH \r\n*** End Patch\n"
+    for name, wrap in (("codex", lambda text: {"command": text}), ("copilot", str)):
+        agent = Agent(project, name)
+        assert agent.call("apply_patch", wrap(patch.replace("PATH", "b"))).verdict is None
+        assert agent.call("apply_patch", wrap(patch.replace("PATH", "../outside/b"))).verdict == "deny"
+
+
+def test_fetches_are_held_to_the_hosts(project):
+    project.policy('[sandbox]\nhosts = ["*.example.com"]\ndeny_hosts = ["bad.example.com"]')
+    expected = {
+        "https://docs.example.com/a": None,
+        "docs.example.com": None,
+        "https://example.org/": "ask",
+        "https://docs.example.com@example.org/": "ask",
+        "https://example.org\\@docs.example.com/": "ask",
+        "https://BAD.example.com./": "deny",
+        "https:bad%2eexample.com": "deny",
+        "https://[": "deny",
+        f"file://{project.home}/.ssh/id_ed25519": "deny",
+    }
+    assert verdicts(Agent(project), "WebFetch", "url", expected) == expected
+    prompts = {
+        "see https://a.example.com.": None,
+        "https://a.example.com and (http://bad.example.com)": "deny",
+    }
+    assert verdicts(Agent(project, "gemini"), "web_fetch", "prompt", prompts) == prompts
+    project.policy("[sandbox]\noverrides = false")
+    assert Agent(project).call("WebFetch", {"url": "https://example.org/"}).verdict == "deny"
