@@ -38,7 +38,7 @@ def edit_rule(screen: Screen, label: str, default: str, may_be_empty: bool = Fal
         except (KeyboardInterrupt, EOFError):
             return None
         except PolicyError as error:
-            screen.line(("failure", f"  {error}"))
+            screen.fact("  ", str(error), "failure")
 
 
 class Approvals:

@@ -39,8 +39,8 @@ def judge(text: str, session: Session) -> Judgement:
         return Judgement(text)
     if len(text) > _LONGEST:
         return Judgement(text, remark="a line this long is judged on Enter")
-    if typed.is_incomplete(text[offset:]):
-        return Judgement(text, spans=tuple(spans), remark="not complete yet: Enter begins another line")
+    if lack := typed.lacking(text[offset:]):
+        return Judgement(text, spans=tuple(spans), remark=f"Enter begins another line: {lack}")
     try:
         line = session.read(text[offset:])
         decision = session.judge(line)

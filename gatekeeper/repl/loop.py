@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import signal
+import stat
 import time
 from collections.abc import Callable, Iterator
 
@@ -122,18 +123,25 @@ class Repl:
                 continue
             with self._reporting():
                 self.take(text.removeprefix("\ufeff"))
+            # As bash ends at its first `echo` into a closed pipe. Only such a pipe counts as readable here.
+            output = self.session.caller.fds[1]
+            if self.session.status and stat.S_ISFIFO(os.fstat(output).st_mode) and readable([output], 0):
+                raise BrokenPipeError
 
     def _read_command(self) -> tuple[str, bool]:
         """The rows up to the end of a command, and whether the input goes on."""
         caller = self.session.caller
         rows: list[str] = []
+        lack = ""
         while True:
             if caller.at_terminal:
                 os.write(caller.fds[2], b"> " if rows else b"$ ")
             row = _read_row(caller.fds[0])
             rows.append(re.sub(r"\r?\n\Z", "", row))
+            if row and typed.inside_heredoc(rows[-1], lack):
+                continue
             text = "\n".join(rows)
-            if not row or typed.slash_command(text, COMMANDS) or not typed.is_incomplete(text):
+            if not row or typed.slash_command(text, COMMANDS) or not (lack := typed.lacking(text)):
                 return text, bool(row)
 
     @contextlib.contextmanager
@@ -183,6 +191,8 @@ class Repl:
         with screen.lent():
             ran = session.run(line, approved)
         self._unread = ran.unread
+        if session.carry.overflowed:
+            session.caller.say("the shell's variables grew past 16 MB, so what this line set is not kept")
         if signal.SIGINT in ran.signals and not session.caller.at_terminal:
             raise KeyboardInterrupt
         if not screen.interactive:

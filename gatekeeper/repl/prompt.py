@@ -85,7 +85,7 @@ class Prompt:
         def _(event: KeyPressEvent) -> None:
             buffer = event.current_buffer
             command = typed.slash_command(buffer.text, COMMANDS)
-            if (not command or command[0] == "check") and typed.is_incomplete(
+            if (not command or command[0] == "check") and typed.lacking(
                 buffer.text[command[1] if command else 0 :]
             ):
                 buffer.cursor_position = len(buffer.text)

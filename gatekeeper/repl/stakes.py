@@ -22,7 +22,7 @@ from gatekeeper.policy.matching import Match, Matcher
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.repl.session import Session
 
-SECONDS = 2.0  # for all the segments of a line
+SECONDS = 4.0  # for all the segments of a line
 _WALK_SECONDS = 0.5
 _MOST_SEGMENTS = 8
 _MOST_OPERANDS = 2000

@@ -85,15 +85,20 @@ def _flags(text: str) -> tuple[tuple[str, ...], int]:
     raise UsageError(f"end the flags with `--`, as in: {_EXAMPLE}")
 
 
-def is_incomplete(text: str) -> bool:
-    """Whether bash would ask for another line."""
+def lacking(text: str) -> str:
+    """Why bash would ask for another line, or "" if it would not."""
     try:
         shell.parse(text[_flags(text)[1] :], interactive=True)
     except shell.ParseError as error:
-        return error.incomplete
+        return str(error) if error.incomplete else ""
     except UsageError:
-        return text.endswith("\\")
-    return False
+        return "the flags go on" if text.endswith("\\") else ""
+    return ""
+
+
+def inside_heredoc(row: str, lack: str) -> bool:
+    """Whether `row` surely leaves that `lack` as it is. To parse after each row would take quadratic time."""
+    return lack.endswith("ends the heredoc") and not any(repr(r) in lack for r in (row, row.lstrip("\t")))
 
 
 def lone_command(bash: str, *names: str) -> list[str] | None:

@@ -39,7 +39,7 @@ def test_always_saves_the_rule_as_it_was_edited(repl, project):
     repl.choose("a")
     repl.until(lambda: repl.cursor_row.endswith("always allow: git push origin *"))
     repl.send(CTRL_U + "for b\r")
-    repl.see("is shell syntax")
+    repl.until(lambda: "is shell syntax" in repl.text and repl.cursor_row.endswith("allow: for b"))
     repl.send(CTRL_U + "git push origin main\r")
     assert "new branch" in repl.finish()
     assert saved(project) == {"version": 1, "rule": [{"match": "git push origin main", "decision": "allow"}]}
@@ -91,7 +91,7 @@ def test_what_is_at_stake(open_repl, project):
         ("rm -r $where top", "removes 2 files, all in git, 1 with uncommitted changes"),
         ("git push", "the current branch has 2 commits"),
         ("git clean -f --no-dry-run", None),
-        ("rm -r $(echo src)", None),
+        ("rm -r $(cat list)", None),
     ):
         repl.enter(line)
         repl.choose("n")

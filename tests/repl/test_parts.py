@@ -61,7 +61,7 @@ def test_a_row_is_printable_and_never_too_wide(target, command, width):
 @given(st.lists(st.sampled_from(["--", "--yes", "a", "b", " ", "'", '"', "\\", "\n", ";", "$(", ")", "#"])))
 def test_any_text_is_read_or_explained(pieces):
     text = "".join(pieces)
-    assert typed.is_incomplete(text) in (True, False)
+    assert not typed.lacking(text) or text.strip()
     try:
         line = typed.read(text, {"a": "b a; a", "b": "a"})
     except UsageError:

@@ -21,7 +21,7 @@ def test_lines_run_stream_stop_and_leave(open_repl, project, env):
     assert repl.run("echo $? $x; f 2; printf unended") == "1 5\nf2\nunended"
     assert repl.run("seq 60").split() == [str(n) for n in range(1, 61)]
 
-    repl.enter("y=6; echo early; sleep 100")
+    repl.enter("y=6; sh -c 'echo early; exec sleep 100'")
     repl.until(lambda: "early" in repl.rows)
     repl.send(CTRL_C)
     repl.finish()
@@ -142,7 +142,7 @@ def service_of(project):
 
 def test_it_outlives_its_service(repl, project):
     repl.run("x=kept")
-    repl.enter("echo started; sleep 100")
+    repl.enter("sh -c 'echo started; exec sleep 100'")
     repl.until(lambda: "started" in repl.rows)
     os.kill(eventually(lambda: service_of(project)), signal.SIGKILL)
     assert "the service died" in repl.finish()
@@ -153,12 +153,17 @@ def test_it_outlives_its_service(repl, project):
 
 
 def test_a_terminated_repl_ends_its_command_and_restores_the_terminal(repl, project):
-    repl.enter("echo started; sleep 100")
+    repl.enter("sh -c 'echo started; exec sleep 100'")
     repl.until(lambda: "started" in repl.rows)
     repl.child.kill(signal.SIGTERM)
     assert repl.exit_status() == 143
     assert termios.tcgetattr(repl.child.child_fd)[3] & termios.ICANON
     assert project.cli("jobs").stdout == ""
+
+
+def test_a_closed_window_ends_the_repl(repl):
+    repl.child.ptyproc.fileobj.close()
+    eventually(lambda: not repl.child.isalive())
 
 
 def test_the_commands(open_repl, project):

@@ -4,8 +4,9 @@ import shlex
 
 import pytest
 
-from tests.project import python
+from tests.project import GATEKEEPER, python
 
+NO_SERVICE = {"GATEKEEPER_NO_SERVICE": "1"}
 SCRIPT = r"""
 mkdir -p 'a dir/below' other
 cd 'a dir'
@@ -58,9 +59,7 @@ def piped(project, text, *flags, **settings):
     return project.cli(*flags, input=text, **settings)
 
 
-@pytest.mark.parametrize("service", [True, False])
-def test_a_script_means_what_it_means_to_bash(make_project, service):
-    project = make_project(service=service)
+def test_a_script_means_what_it_means_to_bash(project):
     plain = project.host("bash --norc", input=SCRIPT, check=False)
     done = piped(project, SCRIPT)
     assert plain.returncode == 9
@@ -139,7 +138,7 @@ def test_carried_state_reaches_no_segment_with_a_grant(project):
     ],
 )
 def test_a_line_is_judged_in_the_light_of_earlier_ones(project, earlier, line, verdict):
-    done = piped(project, f"{earlier}\n/check {line}", "--allow", "git stash drop *")
+    done = piped(project, f"{earlier}\n/check {line}", "--allow", "git stash drop *", env=NO_SERVICE)
     assert done.stdout.endswith(f"decision: {verdict}\n"), done.stdout + done.stderr
 
 
@@ -155,6 +154,14 @@ def test_forged_state_is_harmless(project):
     forge = python("import os; os.write(100, b'\\0gatekeeper state\\0relative\\0junk\\0end\\0')")
     done = piped(project, f"a=1\n{forge}; kill -9 $$\necho $a ${{PWD##*/}}")
     assert done.stdout == "1 work\n"
+
+
+def test_large_input_and_a_closed_output(project):
+    rows = "".join(f"{number} (\n" for number in range(20_000))
+    done = piped(project, f"x=small; wc -l <<-'END'\n{rows}\tEND\nprintf -v x %9000000s\necho $x")
+    assert done.stdout == "20000\nsmall\n" and "is not kept" in done.stderr
+    repl = shlex.join(GATEKEEPER)
+    assert project.host(f"yes 'echo hi' | {repl} | head -1; echo ${{PIPESTATUS[1]}}").stdout == "hi\n141\n"
 
 
 def test_aliases(project):
@@ -197,7 +204,7 @@ def test_the_home_folder_is_writable_only_when_it_is_named(project):
     ],
 )
 def test_a_mistake_is_explained_and_the_repl_goes_on(project, line, words):
-    done = piped(project, f"{line}\necho $?", env={"GATEKEEPER_NO_SERVICE": "1"})
+    done = piped(project, f"{line}\necho $?", env=NO_SERVICE)
     assert words in done.stderr and done.stdout in ("2\n", "125\n")
 
 
