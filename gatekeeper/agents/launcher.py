@@ -1,5 +1,6 @@
 """How hooks and rewrites spell a call of gatekeeper, and how to know one again."""
 
+import hashlib
 import os
 import re
 import shlex
@@ -33,9 +34,25 @@ def ticket_folder(places: Places) -> str:
     return os.path.join(places.state, "tickets")
 
 
+def ticket_script(places: Places) -> tuple[str, bytes] | None:
+    """The path and text of the script that a rewrite starts; None on a disk that runs no programs.
+
+    A rewrite that began with `python` would meet the user's own rules against Python. And Copilot may
+    follow the link that a virtual environment's interpreter is, which loses the environment.
+    """
+    folder = places.state
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
+        return None
+    text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(program())} "$@"\n')
+    return f"{places.state}/{hashlib.sha256(text).hexdigest()[:8]}/gatekeeper", text
+
+
 def exempt_words(places: Places) -> list[str]:
     """All that an agent's own sandbox lets out. The folder is part of it, so no other can stand in."""
-    return [*program(), "ticket", ticket_folder(places)]
+    script = ticket_script(places)
+    return [*(script[:1] if script else program()), "ticket", ticket_folder(places)]
 
 
 def program_of(command: object, verb: str) -> list[str] | None:

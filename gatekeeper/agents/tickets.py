@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from gatekeeper.agents import launcher, records
 from gatekeeper.agents.approvals import Asked
+from gatekeeper.files import write_atomically
 from gatekeeper.locate import private_runtime_folder
 from gatekeeper.places import Places
 from gatekeeper.policy.model import Flags, Override
@@ -55,6 +56,9 @@ def _folder(places: Places) -> str:
     folder = launcher.ticket_folder(places)
     try:
         os.makedirs(folder, mode=0o700, exist_ok=True)
+        script = launcher.ticket_script(places)
+        if script and not os.access(script[0], os.X_OK):
+            write_atomically(*script, mode=0o700)
         if os.access(folder, os.W_OK):
             return folder
     except OSError:
@@ -103,20 +107,24 @@ def command_for(path: str, ticket: Ticket, ending: Sequence[str] = ()) -> str:
     plain = _PLAIN.match(ticket.line.strip())
     label = plain[0] if plain else ""
     label += "" if label == ticket.line.strip() else " ..."
-    words = [*launcher.program(), "ticket", *os.path.split(path)]
+    folder, name = os.path.split(path)
+    words = [*_lead(folder, ticket.places), name]
     follow = [f"builtin cd -P {shlex.quote(folder_link(path))}"] if ticket.keeps_folder else []
     return " && ".join([f"{shlex.join(words)} '{label}'", *follow, *ending])
 
 
 def named_by(command: str, places: Places) -> str | None:
     """The path of the ticket that `command` begins by running, if it is one of this installation's."""
-    lead = shlex.join([*launcher.program(), "ticket"])
-    if command.startswith(lead):
-        for folder in (launcher.ticket_folder(places), _spare_folder()):
-            start = f"{lead} {shlex.quote(folder)} "
-            if command.startswith(start) and (name := NAME.match(command, len(start))):
-                return os.path.join(folder, name[0])
+    for folder in (launcher.ticket_folder(places), _spare_folder()) if " ticket " in command else ():
+        start = shlex.join(_lead(folder, places)) + " "
+        if command.startswith(start) and (name := NAME.match(command, len(start))):
+            return os.path.join(folder, name[0])
     return None
+
+
+def _lead(folder: str, places: Places) -> list[str]:
+    usual = folder == launcher.ticket_folder(places)
+    return launcher.exempt_words(places) if usual else [*launcher.program(), "ticket", folder]
 
 
 def tightening(places: Places, sandbox: Mapping[str, Sequence[str]]) -> str:

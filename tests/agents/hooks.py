@@ -4,8 +4,6 @@ import json
 import subprocess
 from dataclasses import dataclass
 
-from tests.project import GATEKEEPER
-
 AGENTS = ("claude", "codex", "copilot", "gemini")
 SHELLS = {"claude": "Bash", "codex": "Bash", "copilot": "bash", "gemini": "run_shell_command"}
 
@@ -83,7 +81,7 @@ class Agent:
 
     def run(self, line, cwd=None, **arguments):
         reply = self.shell(line, cwd, **arguments)
-        assert reply.verdict == "allow" and reply.command.startswith(GATEKEEPER[0]), reply
+        assert reply.verdict == "allow" and " ticket " in reply.command, reply
         return self.execute(reply, cwd=cwd)
 
 

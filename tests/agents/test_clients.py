@@ -158,7 +158,7 @@ def test_claude_asks_at_its_prompt_with_its_own_sandbox_on(client, project):
     escape = project.outside / "escaped"
     yes = (PROMPTS["claude"], "\r")
     steps = {
-        "asked": agent.shell(f"cd sub && touch asked {escape}", answer=yes),
+        "asked": agent.shell(f"cd sub && touch asked && touch {escape}", answer=yes),
         "unconfined": agent.shell(
             f"touch {project.outside}/approved",
             answer=("NO SANDBOX.*" + yes[0], "\r"),
@@ -166,6 +166,7 @@ def test_claude_asks_at_its_prompt_with_its_own_sandbox_on(client, project):
         ),
     }
     talk = agent.talk(steps, terminal=True)
+    assert set(talk.prompts) == set(steps)
     assert project.path("sub/asked").exists() and f"blocked write {escape}" in talk.told["asked"]
     assert [path.name for path in project.outside.iterdir()] == ["approved"]
 
@@ -176,7 +177,7 @@ def test_claude_notices_nothing_but_the_sandbox(client, project):
     lines = ["cd sub", "pwd", "grep absent notes.txt", "cd .. && false", "pwd", "diff notes.txt /dev/null"]
     lines += [
         "cat notes.txt | grep absent",
-        "grep x absent.txt",
+        "diff notes.txt absent.txt",
         "cd /usr",
         "pwd",
         "echo a; echo b >&2; exit 3",

@@ -6,6 +6,7 @@ import re
 import shlex
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ def policy(project):
 
 
 def ticket_of(reply):
-    return Path(*shlex.split(reply.command)[4:6])
+    return Path(*shlex.split(reply.command)[-3:-1])
 
 
 def code_in(reply):
@@ -169,7 +170,7 @@ def test_the_rewrite_holds_nothing_that_a_shell_or_an_agent_would_act_on(project
         "echo a; echo b",
     ]:
         reply = agent.shell(line)
-        assert not re.search(r"[$`\n!\\]", reply.command) and len(shlex.split(reply.command)) == 7
+        assert not re.search(r"[$`\n!\\]", reply.command) and len(shlex.split(reply.command)) == 5
         assert agent.execute(reply).stdout == project.host(f" {line}").stdout
 
 
@@ -238,6 +239,8 @@ def test_approve_asks_at_a_terminal(project, key, verdict):
 def attendant(project):
     """What an open REPL runs to hear of questions."""
     with project.spawn("attend", stdin=subprocess.PIPE) as link:
+        watchdog = threading.Timer(60, link.stdin.close)  # so that a question that never comes is a failure
+        watchdog.start()
         link.stdout.readline()
 
         def question():
@@ -249,13 +252,14 @@ def attendant(project):
             print(json.dumps({"question": int(number), "answer": reply}), file=link.stdin, flush=True)
 
         yield question, answer
+        watchdog.cancel()
 
 
 @pytest.mark.parametrize("said", ["once", "no"])
 def test_an_open_repl_answers_for_an_agent_that_cannot_ask(project, attendant, said):
     question, answer = attendant
     agent = Agent(project, "codex")
-    hook = agent.begin(f"touch asked {project.outside}/x")
+    hook = agent.begin(f"touch asked; touch {project.outside}/x")
     number, asked = question()
     assert (asked["kind"], asked["origin"], asked["cwd"]) == ("line", "codex", str(project.workspace))
     answer(number, said)
@@ -284,14 +288,21 @@ def test_the_real_repl_answers_with_one_key(project):
         repl.expect("/help")
         hook = None
         # Until the REPL has joined the service, the hook denies at once.
-        while repl.expect(["wants to run", pexpect.TIMEOUT], timeout=0.5):
+        for _ in range(120):
+            if repl.expect([pexpect.TIMEOUT, "wants to run"], timeout=0.5):
+                break
             if hook is None or (hook.poll() is not None and finished(hook)):
                 hook = agent.begin("touch asked")
         repl.send("\x07")
         repl.expect("once")
-        while hook.poll() is None:
-            repl.send("y")
-            repl.expect([pexpect.EOF, pexpect.TIMEOUT], timeout=0.5)
+        eventually(
+            lambda: (
+                repl.send("o")
+                and repl.expect([pexpect.EOF, pexpect.TIMEOUT], timeout=0.5)
+                and hook.poll() == 0
+            ),
+            60,
+        )
         assert agent.execute(reply_of("codex", finished(hook))).returncode == 0
     assert project.path("asked").exists()
 
@@ -328,7 +339,7 @@ def test_the_model_may_look_at_gatekeeper_but_not_change_it(project):
     ]
     assert [line for line in refused if agent.shell(line).verdict != "deny"] == []
     assert agent.shell("echo gatekeeper trust").verdict == "allow"
-    checked = agent.run("gatekeeper check 'touch denied' 2>&1 | tail -1; gatekeeper check -- touch asked -f")
+    checked = agent.run("gatekeeper check 'touch denied' 2>&1 | tail -1; gatekeeper check -- git clean -f")
     assert checked.stdout.startswith("decision: deny\n") and checked.returncode == 3
     assert "gatekeeper trust" in agent.run("gatekeeper log --json").stdout
     agent.run("sleep 600 &")
@@ -365,7 +376,7 @@ def test_cd_reaches_claude_s_shell_and_a_killed_ticket_ends_its_line(project):
     for line, folder in (("mkdir 'a b' && cd 'a b'", "a b"), ("mkdir c; cd c; rmdir ../c", "")):
         done = project.host(agent.shell(line).command + " && pwd")
         assert done.stdout == f"{project.path(folder)}\n"
-    argv = shlex.split(agent.shell("touch begun; sleep 600").command)[3:]
+    argv = shlex.split(agent.shell("touch begun; sleep 600").command)[1:]
     with project.spawn(*argv) as running:
         eventually(project.path("begun").exists)
         running.kill()

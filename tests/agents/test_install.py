@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import tomllib
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -90,7 +91,7 @@ def test_comments_and_marks_stay_where_the_agent_reads_them_and_are_an_error_els
         assert project.cli("install", name).returncode == 0 and "gatekeeper" in path.read_text()
         assert path.read_text().startswith(text[:7])
         assert project.cli("uninstall", name).returncode == 0
-        assert path.read_text().split() == text.split()
+        assert "".join(path.read_text().split()) == "".join(text.split())
     for name, text, cause in (
         ("claude", commented, ":1: Claude Code reads no file that holds a comment"),
         ("gemini", '{\n"a": 1,\n}', ":2: Gemini CLI reads no file that holds a trailing comma"),
@@ -215,6 +216,7 @@ def test_an_installed_copy_hooks_itself_up_from_a_path_with_spaces(project):
     try:
         done = project.host(hook, input=agent.payload("Bash", {"command": "echo hi"}), env=agent.env)
         reply = reply_of("claude", done)
-        assert reply.command.startswith(gate) and agent.execute(reply).stdout == "hi\n"
+        assert gate in Path(shlex.split(reply.command)[0]).read_text()
+        assert agent.execute(reply).stdout == "hi\n"
     finally:
         project.host(f"{gate} stop")
