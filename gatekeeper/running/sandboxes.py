@@ -235,7 +235,7 @@ class Sandboxes:
         """Its variables and its hosts, with those of its registries."""
         scene = self.scene
         names = (*profile.env, *(name for agent in self._agents(profile) for name in agent.env))
-        environ = environment.build(scene.environ, names, layout, scene.places)
+        environ = environment.build(scene.environ, names, profile.registries, layout, scene.places)
         if not profile.registries:
             return environ, profile.hosts
         from gatekeeper.network.registries import registry_grant

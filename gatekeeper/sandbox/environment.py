@@ -19,11 +19,19 @@ def passed(environ: Mapping[str, str], granted: Iterable[str], listed: bool = Tr
 
 
 def build(
-    environ: Mapping[str, str], granted: tuple[str, ...], layout: Layout, places: Places
+    environ: Mapping[str, str],
+    granted: tuple[str, ...],
+    registries: Iterable[str],
+    layout: Layout,
+    places: Places,
 ) -> dict[str, str]:
     built = passed(environ, granted)
     cache = places.tool_cache if layout.access(places.tool_cache) == "write" else _THROWAWAY_CACHE
-    ours = {name: f"{cache}/{folder}" for name, folder in table("sandbox")["caches"].items()}
+    lists = [
+        table("sandbox")["caches"],
+        *(table("sandbox")["registry_caches"].get(name, {}) for name in registries),
+    ]
+    ours = {name: f"{cache}/{folder}" for each in lists for name, folder in each.items()}
     ours |= table("sandbox")["fixed_env"]
     for name, entry in table("sandbox")["shared_caches"].items():
         for path in filter(os.path.isdir, known.expand([entry], places.home, environ)):

@@ -18,7 +18,7 @@ AT_FDCWD = -100
 
 _MFD_CLOEXEC = 1
 _NS_GET_USERNS = 0xB701
-_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # the same on every architecture
+_PIDFD_OPEN, _CLOSE_RANGE, _PIDFD_GETFD = 434, 436, 438  # the same on every architecture
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
 _PAGE, _SHORT = 4096, 256
@@ -85,6 +85,11 @@ def memory_file(data: bytes = b"") -> int:
         file.write(data)
     os.lseek(fd, 0, os.SEEK_SET)
     return fd
+
+
+def close_range(low: int, end: int = 0x7FFFFFFF) -> None:
+    """Some builds of `os.closerange` try each number in turn."""
+    _checked(_syscall(_long(_CLOSE_RANGE), _long(low), _long(end - 1), _long(0)))
 
 
 def open_process(pid: int) -> int:

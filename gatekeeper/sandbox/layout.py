@@ -74,13 +74,13 @@ def arrange(wanted: Wanted) -> Layout:
     masks = {}
     awaited = [path for path in wanted.awaited if not within_any(path, wanted.sealed)]
     lifted = {*grants, *awaited, *wanted.uncovered}
-    for hidden in sorted(wanted.hidden, key=lambda hidden: hidden.path):
-        if hidden.path not in lifted and layout.access(hidden.path) not in ("hide", "scratch"):
-            mounts[hidden.path], masks[hidden.path] = "hide", hidden
-    for path in wanted.uncovered:
-        if layout.access(path) in ("hide", "scratch") and not within_any(
-            path, (*wanted.sealed, "/dev", "/proc")
-        ):
+    stores = {hidden.path: hidden for hidden in wanted.hidden if hidden.path not in lifted}
+    for path in sorted({*stores, *wanted.uncovered}):  # outermost first, since they can alternate
+        out_of_sight = layout.access(path) in ("hide", "scratch")
+        if path in stores:
+            if not out_of_sight:
+                mounts[path], masks[path] = "hide", stores[path]
+        elif out_of_sight and not within_any(path, (*wanted.sealed, "/dev", "/proc")):
             mounts[path] = "write" if unhidden.access(path) == "write" else "read"
     for path in wanted.sealed:
         if layout.access(path) not in ("hide", "scratch"):

@@ -103,7 +103,7 @@ def inherit(launch: Launch, fds: Mapping[int, int], report: socket.socket) -> No
     low = 0
     for number in (*sorted(fds), kept, 0x7FFFFFFF):
         if low < number:
-            os.closerange(low, number)
+            kernel.close_range(low, number)
         low = number + 1
 
     if allowance := launch.allowance:

@@ -15,6 +15,7 @@ from gatekeeper.cli.main import dispatch
 from gatekeeper.data import RULES_DIR
 from gatekeeper.host import Host
 from gatekeeper.running.terminal import readable
+from gatekeeper.sandbox import kernel
 from gatekeeper.service import peer, start
 from gatekeeper.service.client import ACCEPTED, DECLINED, PACKAGE, STALE
 
@@ -154,9 +155,7 @@ class Service:
 
 
 def main(address: str, workspace: str) -> None:
-    os.closerange(
-        3, 0x7FFFFFFF
-    )  # whatever leaked into the first client, such as a pipe that its caller reads
+    kernel.close_range(3)  # whatever leaked into the first client, such as a pipe that its caller reads
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(1, 0)
     os.chdir("/")

@@ -1,11 +1,12 @@
 """Start a project's service, once, however many clients find it missing."""
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import fcntl
 import os
 import sys
 
-from gatekeeper.service.client import PACKAGE, connect
+from gatekeeper.service.client import FORWARDED, PACKAGE, connect
 
 # Our folder goes last on the path: in a checkout it is a workspace, where a command could plant a `json.py`.
 _BOOT = (
@@ -35,18 +36,32 @@ def start(address: str, workspace: str) -> _socket.socket:
         link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         link.connect(address)
         argv = [sys.executable, "-I", "-X", "utf8", "-c", _BOOT, os.path.dirname(PACKAGE), address, workspace]
-        silence = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in (1, 2)]
-        os.posix_spawn(
-            argv[0],
-            argv,
-            {name: value for name, value in os.environ.items() if name == "GATEKEEPER_IDLE_SECONDS"},
-            file_actions=[(os.POSIX_SPAWN_DUP2, listener.fileno(), 0), *silence],
-            setsid=True,
-            setsigmask=(),
-            setsigdef=range(1, 32),
-        )
+        _detach(argv, listener.fileno())
         return link
     finally:
         listener.close()
         fcntl.flock(held, fcntl.LOCK_UN)
         os.close(held)
+
+
+def _detach(argv: list[str], listener: int) -> None:
+    """Start `argv` in a session of its own, and as nobody's child. The listener is its standard input."""
+    environ = {name: value for name, value in os.environ.items() if name == "GATEKEEPER_IDLE_SECONDS"}
+    if pid := os.fork():
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            os.waitpid(pid, 0)
+        except ChildProcessError:  # our caller ignores SIGCHLD
+            pass
+        return
+    try:
+        os.setsid()
+        if os.fork() == 0:
+            os.dup2(listener, 0)
+            for number in (1, 2):
+                os.dup2(os.open(os.devnull, os.O_RDWR), number)
+            for number in (*FORWARDED, _signal.SIGCHLD):  # the first caller may ignore them
+                _signal.signal(number, _signal.SIG_DFL)
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+            os.execve(argv[0], argv, environ)
+    finally:
+        os._exit(0)

@@ -33,6 +33,11 @@ def test_access(wanted, path, access):
     assert arrange(Wanted(**BASE, **wanted)).access(path) == access
 
 
+def test_a_store_inside_an_uncovered_folder_stays_hidden():
+    layout = arrange(Wanted(hidden=[Hidden("/a", True), Hidden("/a/b/c", False)], uncovered=["/a/b"]))
+    assert [layout.access(path) for path in ("/a/x", "/a/b/x", "/a/b/c")] == ["hide", "read", "hide"]
+
+
 def test_folders_on_the_way_to_a_mount_are_pinned_and_come_first():
     mounts = list(arrange(Wanted(writable=["/w"], protected=["/w/a/b/c", "/w/a-b"])).mounts)
     assert mounts[-5:] == ["/w", "/w/a", "/w/a/b", "/w/a/b/c", "/w/a-b"]
