@@ -52,7 +52,10 @@ def ticket_script(places: Places) -> tuple[str, bytes] | None:
 def exempt_words(places: Places) -> list[str]:
     """All that an agent's own sandbox lets out. The folder is part of it, so no other can stand in."""
     script = ticket_script(places)
-    return [*(script[:1] if script else program()), "ticket", ticket_folder(places)]
+    lead = list(script[:1] if script else program())
+    if shlex.quote(lead[0]) != lead[0]:  # agents match no rule to a program whose name is quoted
+        lead.insert(0, "/bin/sh" if script else "/usr/bin/env")
+    return [*lead, "ticket", ticket_folder(places)]
 
 
 def program_of(command: object, verb: str) -> list[str] | None:

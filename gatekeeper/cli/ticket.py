@@ -13,7 +13,7 @@ from gatekeeper.agents.tickets import Ticket
 from gatekeeper.caller import Caller
 from gatekeeper.cli.main import dispatch
 from gatekeeper.cli.run import execute
-from gatekeeper.engine import REFUSED, Request
+from gatekeeper.engine import FAILED, REFUSED, Request
 from gatekeeper.host import Host
 from gatekeeper.running.carry import Carry
 
@@ -27,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace, caller: Caller) -> int:
     path = os.path.join(args.folder, args.name)
     ticket = tickets.redeem(path) if tickets.NAME.fullmatch(args.name) else None
+    if ticket is None and tickets.NAME.fullmatch(args.name) and tickets.read(path):
+        caller.say(
+            "command not run: the agent's own sandbox did not let this ticket out. "
+            "Have the user run `gatekeeper doctor`."
+        )
+        return FAILED
     if ticket is None:
         caller.say("command not run: this ticket is used up or has expired. Send the command itself again.")
         return REFUSED

@@ -276,3 +276,16 @@ def test_gemini_runs_nothing_when_the_hook_is_killed(client, project):
     settings.write_text(settings.read_text().replace(GATEKEEPER[-1], str(dying)))
     told = agent.talk({"killed": agent.shell("touch original")}, "--yolo").told
     assert "the hook failed" in told["killed"] and not project.path("original").exists()
+
+
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+def test_tickets_are_let_out_from_a_linked_home_with_a_space_in_its_path(make_project, cache, name):
+    """Each of these matches the rewrite's text against what `install` wrote."""
+    project = make_project(parent=make_project(git=False).write("a bé/kept", "").parent)
+    (project.root / "link").symlink_to(project.home)
+    project.env["HOME"] = str(project.root / "link")
+    agent = CLIENTS[name](project, cache)
+    own_deny_rule(agent, sandbox=True)
+    agent.install()
+    told = agent.talk({"line": agent.shell("touch made; touch ../outside/x")}).told
+    assert "blocked write" in told["line"] and project.path("made").exists(), told["line"]
