@@ -133,18 +133,17 @@ class Browser:
             return []
         entry, block = entries[at], entries[at].block
         facts = {
-            "target": block.target,
+            "fix": block.fix,
             "why": block.reason,
             "rule": self._rule_of(entry),
-            "fix": block.fix,
+            "target": block.target,
             "in": block.segment if block.segment != entry.command else "",
             "line": entry.command,
         }
+        # On a small screen each gets one row, so that a long one does not push the others out.
+        room = self._width * (2 if self._details_height() >= 9 else 1) - 8
         rows = [
-            [
-                ("faint", f"{name:>6}  "),
-                ("strong" if name == "fix" else "", panel.fit(text, 3 * self._width - 8)),
-            ]
+            [("faint", f"{name:>6}  "), ("strong" if name == "fix" else "", panel.fit(text, room))]
             for name, text in facts.items()
             if text
         ]

@@ -11,6 +11,7 @@ import pytest
 
 from tests.project import PYTHON, eventually
 from tests.repl.terminal import CTRL_C, CTRL_D, CTRL_R, CTRL_U, RIGHT, UP
+from tests.service.test_service import services
 
 
 @pytest.mark.parametrize("env", [{}, {"GATEKEEPER_NO_SERVICE": "1"}], ids=["service", "no service"])
@@ -127,24 +128,11 @@ def test_less_and_vim(repl, project):
     assert project.path("note").read_text() == "written\n"
 
 
-def service_of(project):
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{pid}/cmdline", "rb") as file:
-                argv = file.read().decode(errors="replace").split("\0")
-            with open(f"/proc/{pid}/stat") as file:
-                leads_session = file.read().rpartition(")")[2].split()[3] == pid
-        except OSError:
-            continue
-        if leads_session and argv[-2:-1] == [str(project.workspace)] and argv[-3].endswith(".sock"):
-            return int(pid)
-
-
 def test_it_outlives_its_service(repl, project):
     repl.run("x=kept")
     repl.enter("sh -c 'echo started; exec sleep 100'")
     repl.until(lambda: "started" in repl.rows)
-    os.kill(eventually(lambda: service_of(project)), signal.SIGKILL)
+    os.kill(eventually(lambda: services(project))[0], signal.SIGKILL)
     assert "the service died" in repl.finish()
     assert repl.run("echo $? $x") == "125 kept"
     project.cli("stop")

@@ -111,7 +111,7 @@ def test_no_colour_on_a_narrow_terminal_that_reports_no_cursor(open_repl, projec
     repl.see(" ask ", "1 block", "run write")
     assert len(repl.panel.split("\n")) == 2 and repl.look_of("git").underscore
     repl.send(CTRL_O)
-    repl.see("block 1 of 1")
+    repl.see("block 1 of 1", "fix  --allow-write", "why  it is outside")
     repl.send("q\r")
     repl.offered()
     repl.see("[o] once", "[s] until I quit", "[a] always in this project")
