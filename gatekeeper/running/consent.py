@@ -1,6 +1,7 @@
 """Ask a person about an unlisted host while the connection is held."""
 
 import contextlib
+import time
 
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.network.addresses import authority
@@ -14,6 +15,7 @@ from gatekeeper.running.scene import Scene
 from gatekeeper.running.terminal import ask_key
 from gatekeeper.text import shorten, visible
 
+_PATIENCE = 60  # seconds; nobody may be sitting at an open REPL
 _KEYS: dict[str, Answer] = {"o": "once", "y": "once", "a": "always", "n": "no"}
 
 
@@ -42,7 +44,10 @@ class HostConsent:
         if answer is None:
             reason = f"always would save: {rule}" if rule else "no rule can name it, so always counts as once"
             question = Question("host", target, text, self._scene.caller.cwd, self._origin, reason)
-            answer = self._questions.ask(question, self.line.over.is_set)
+            deadline = time.monotonic() + _PATIENCE
+            answer = self._questions.ask(
+                question, lambda: self.line.over.is_set() or time.monotonic() > deadline
+            )
         if answer == "always" and rule:
             found = refusal(host, port, (), ())
             try:

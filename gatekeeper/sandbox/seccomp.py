@@ -77,7 +77,7 @@ _WRITING = (os.O_WRONLY, os.O_RDWR, os.O_CREAT, os.O_TRUNC)
 WRITES = (
     *(Call("open", _has(1, flag)) for flag in _WRITING),
     *(Call("openat", _has(2, flag)) for flag in _WRITING),
-    *(Call(name) for name in ("creat", "openat2", "truncate", "rmdir", "renameat2")),
+    *(Call(name) for name in ("creat", "truncate", "rmdir", "renameat2")),
     *(
         Call(name + form)
         for name in ("mkdir", "unlink", "rename", "link", "symlink", "mknod")
@@ -86,6 +86,8 @@ WRITES = (
     Call("chmod"),
     Call("fchmodat"),
 )
+# Its flags are in memory, so the watcher would have to trap every read too. Programs fall back to openat.
+UNWATCHABLE = (Call("openat2", errno=errno.ENOSYS),)
 PROGRAMS = (Call("execve"), Call("execveat"))
 
 
@@ -111,6 +113,7 @@ def filters(tracing: Tracing) -> Filters:
         return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
 
     refused = REFUSED + (SOCKET_KINDS + UNIX_SOCKETS if tracing == "none" else ())
+    refused += UNWATCHABLE if tracing == "all" else ()
     trapped = SOCKET_KINDS + SOCKET_USES + (WRITES + PROGRAMS if tracing == "all" else ())
     trapped = tuple(call for call in trapped if number(call.name) >= 0)
     try:

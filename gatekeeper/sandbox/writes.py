@@ -3,7 +3,6 @@
 import errno
 import os
 import stat
-import struct
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, Protocol
@@ -42,7 +41,6 @@ class Shape(NamedTuple):
 SHAPES = {
     "open": Shape("open", False, 0, flags=1, mode=2),
     "openat": Shape("open", True, 1, flags=2, mode=3),
-    "openat2": Shape("open", True, 1),
     "creat": Shape("open", False, 0, mode=1),
     "mkdir": Shape("mkdir", False, 0, mode=1),
     "mkdirat": Shape("mkdir", True, 1, mode=2),
@@ -62,7 +60,6 @@ SHAPES = {
     "chmod": Shape("change", False, 0),
     "fchmodat": Shape("change", True, 1),
 }
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _NAMELESS = os.O_TMPFILE & ~os.O_DIRECTORY
 _AT_REMOVEDIR = 0x200
 _REASONS: dict[Access, str] = {
@@ -90,11 +87,7 @@ class Writes:
         pid, args = trap.pid, trap.args
         flags = 0 if flags_at is None else args[flags_at] & 0xFFFFFFFF
         mode = 0 if mode_at is None else args[mode_at] & 0o7777
-        if call == "openat2":
-            flags, mode = struct.unpack("QQ", listener.memory.read(pid, args[2], 16))
-            if not flags & _WRITING:
-                return listener.proceed(trap)
-        elif call == "creat":
+        if call == "creat":
             flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
         elif operation == "unlink" and flags & _AT_REMOVEDIR:
             operation = "rmdir"
