@@ -51,7 +51,8 @@ def _workspace(argv: list[str], cwd: str, home: str) -> str:
 def address_of(workspace: str, home: str) -> str:
     """Callers in other namespaces, and other installations, each get a service of their own."""
     spaces = [posix.readlink(f"/proc/self/ns/{kind}") for kind in ("mnt", "net", "pid", "user")]
-    name = encode("\0".join([workspace, home, PACKAGE, sys.executable, str(PROTOCOL), *spaces]))
+    environment = sys.executable.rpartition("/")[0]  # `python` and `python3` there are the same
+    name = encode("\0".join([workspace, home, PACKAGE, environment, str(PROTOCOL), *spaces]))
     return f"{private_runtime_folder()}/{int.from_bytes(name, 'big') % (2**89 - 21):x}.sock"
 
 
