@@ -141,7 +141,7 @@ def test_folders_and_standard_input(project):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [(None, "no such file"), (b"", "no shell command"), (gzip.compress(b"ls"), "Unpack it")],
+    [(None, "no such file"), (b"", "no shell command"), (gzip.compress(b"ls", mtime=0), "Unpack it")],
 )
 def test_unusable_files(project, data, cause):
     if data is not None:
