@@ -77,7 +77,7 @@ def names_in(folder: str) -> list[str]:
 def credential_paths(home: str, environ: Mapping[str, str]) -> list[str]:
     """Every place where credentials may lie, whether or not it exists."""
     entries = table("sandbox")["hide"]
-    paths = expand(entries, home, environ)
+    paths = _without_dead_sockets(expand(entries, home, environ))
     paths += filter(_holds_secret, expand(table("sandbox")["hide_if_secret"], home, environ))
     # A scratch HOME must not uncover the real one.
     others = {_account_home(), *(f"{_WINDOWS_PROFILES}/{name}" for name in names_in(_WINDOWS_PROFILES))}
@@ -87,6 +87,19 @@ def credential_paths(home: str, environ: Mapping[str, str]) -> list[str]:
             paths += [f"{other}/{name}" for name in table("sandbox")["hide_windows"]]
     # A variable may name a whole home folder, or /dev/null to switch a store off.
     return [path for path in paths if path not in (home, "/", "/tmp") and not path.startswith("/dev/")]
+
+
+def _without_dead_sockets(paths: list[str]) -> list[str]:
+    """They pile up in /tmp, and a mount for each would slow every command down."""
+    sockets = {path for path in paths if path.startswith("/tmp/") and path.endswith(".sock")}
+    if not sockets:
+        return paths
+    try:
+        with open("/proc/net/unix", "rb") as file:
+            bound = os.fsdecode(file.read())
+    except OSError:
+        return paths
+    return [path for path in paths if path not in sockets or f" {path}\n" in bound]
 
 
 def _holds_secret(path: str) -> bool:

@@ -112,7 +112,9 @@ class Paths:
                 self._folders[folder] = real
         path = f"{real}/{name}" if real != "/" else "/" + name
         # `access` raises nothing, which makes it the cheapest test for the usual case: a new file.
-        if follow and os.access(path if real in shared else seen_by(pid, path), 0, follow_symlinks=False):
+        if follow and os.access(
+            path if real in shared else seen_by(pid, path), 0, effective_ids=True, follow_symlinks=False
+        ):
             path, lasting = _walk(pid, name, True, real)
             self.through_proc = not lasting or real.startswith("/proc/")
         return path

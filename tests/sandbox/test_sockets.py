@@ -121,6 +121,22 @@ for client in held: client.connect("full")"""
     assert project.run(python(code), "--timeout", "30").returncode == 9
 
 
+def test_the_ssh_agents_socket_cannot_be_replaced(make_project):
+    project = make_project("/tmp")
+    with greeter(str(project.outside / "agent")) as path:
+        assert project.run(f"rm {project.outside}/ag*", env={"SSH_AUTH_SOCK": path}).returncode != 0
+        assert project.host(client(path)).stdout == "hello\n"
+        project.ok(f"rm {path}")
+
+
+def test_only_a_live_socket_of_an_agent_costs_a_mount(project):
+    path = f"/tmp/claude-{project.root.name}.sock"
+    with greeter(path):
+        assert path in project.ok("cat /proc/self/mountinfo")
+    assert path not in project.ok("cat /proc/self/mountinfo")
+    project.host(f"rm {path}")
+
+
 def test_a_stale_socket_file_looks_stale(project):
     project.host(python("import socket; socket.socket(1).bind('stale')"))
     done = project.run(client("stale"))
