@@ -53,11 +53,19 @@ def test_with_no_listener_unix_sockets_are_off_and_the_rest_holds(make_project):
 
 
 def test_off_linux_check_works_and_run_refuses(project):
-    code = (
-        "import sys, subprocess; sys.platform = 'darwin'; from gatekeeper.service.client import main; main()"
-    )
+    code = """
+import os, posix, select, signal, socket, sys, subprocess
+sys.platform = "darwin"
+sys.modules["gatekeeper.sandbox.kernel"] = None  # its symbols are Linux's
+for name in "O_PATH O_TMPFILE memfd_create eventfd pidfd_open splice sched_getaffinity ST_NODEV SOCK_CLOEXEC".split():
+    for module in (os, posix, socket):
+        vars(module).pop(name, None)
+from gatekeeper.service.client import main
+main()"""
     start = f"PYTHONPATH={CHECKOUT} {sys.executable} -c {shlex.quote(code)}"
     assert "decision: allow" in project.host(f"{start} check ls").stdout
+    assert "doctor" in project.host(f"{start} --help").stdout
+    assert "needs Linux" in project.host(f"{start} doctor", check=False).stdout
     done = project.host(f"{start} run ': > ran'", check=False)
     assert (done.returncode, project.path("ran").exists()) == (125, False)
     assert "needs Linux" in done.stderr
