@@ -85,7 +85,7 @@ class Recorder:
         if name.lower() in repository.SUBFOLDERS:
             self.note_folder(above)
             return True
-        return was_git_folder or bool(self._layout.swept_only(folder) or layout.guard_over(folder))
+        return was_git_folder or bool(layout.swept_only(folder) or layout.guard_over(folder))
 
     def note_refs(self, paths: list[str] | None = None) -> None:
         """Record refs that the line has not changed yet: those in `paths`, or else all."""
@@ -108,7 +108,8 @@ class Recorder:
         for folder, names in disk.walk(top) if disk.identity(top) else ():
             self._note_before(folder, plain=not may_be_git_folder(names))
             for path in single_files(folder, names, self._layout):
-                if not within_any(path, self._mounted):
+                # What an earlier rename of this line brought here must not pass for the person's.
+                if not within_any(path, self._mounted) and not self.ledger.was_touched(path):
                     self._note_file(path)
         self.journal.note("trees", top, time.time_ns())
 
@@ -129,11 +130,13 @@ class Recorder:
             self._note_git_write(write, self._layout.common)
         if operation in ("symlink", "rename", "link") and "/modules/" in path:
             self._note_module(path)
+        brings_link = operation == "symlink" or (operation in ("rename", "link") and disk.is_link(source))
         for each in paths:
             folder, name = os.path.split(each)
             name = name.lower()
             link = operation == "symlink" or (operation in ("rename", "link") and name in self.names)
-            single = name == ".git" or self._layout.swept_only(each, link=link)
+            redirects = each == path and brings_link and repository.is_written_by_git(folder)
+            single = redirects or name == ".git" or self._layout.swept_only(each, link=link)
             if single and operation not in ("mkdir", "rmdir"):
                 self._note_file(each)
             if single or name in self.names or os.path.basename(folder).lower() in repository.SUBFOLDERS:

@@ -15,6 +15,8 @@ LISTED = ("hooks", "remotes", "branches")
 SUBFOLDERS = (*LISTED, "rebase-merge", "sequencer")
 # Creating one of these can turn a folder into a git folder.
 MARKERS = ("HEAD", "objects", "refs", "commondir", "worktrees")
+# Git writes below these, as it does in the git folder itself, and follows the symlinks that it meets there.
+_WRITTEN = ("logs", "refs", "worktrees", "rr-cache", "rebase-apply", "rebase-merge", "sequencer")
 
 Snapshot = dict[str, Entry]  # by path below the git folder
 
@@ -31,6 +33,13 @@ def is_git_folder(folder: str) -> bool:
     elif not disk.exists(folder + "/worktrees"):
         return False
     return disk.exists(folder + "/objects") and disk.exists(folder + "/refs")
+
+
+def is_written_by_git(folder: str) -> bool:
+    """Whether a symlink in `folder` would let git's reflog or messages land in any file of the person's."""
+    names = folder.split("/")
+    tops = ("/".join(names[:at]) for at, name in enumerate(names) if name.lower() in _WRITTEN)
+    return any(os.path.basename(top).lower() == ".git" or is_git_folder(top) for top in (folder, *tops))
 
 
 def snapshot(folder: str, skip: Container[str] = ()) -> Snapshot:

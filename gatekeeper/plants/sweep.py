@@ -20,7 +20,9 @@ from gatekeeper.text import shorten
 
 
 def single_files(folder: str, names: dict[str, bool], layout: Layout) -> Iterator[str]:
-    """The gitfiles, settings and hooks of other worktrees in one folder's listing."""
+    """In one folder's listing: gitfiles, settings, other worktrees' hooks, and links among git's files."""
+    if not all(names.values()) and repository.is_written_by_git(folder):
+        yield from filter(disk.is_link, (f"{folder}/{name}" for name in names))
     all_count = layout.swept_only(folder)
     wanted = {".git", *layout.swept_names()}
     for name, is_folder in names.items():

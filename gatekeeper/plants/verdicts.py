@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from dataclasses import dataclass, field, replace
 
 from gatekeeper.files import within, within_any
@@ -13,6 +14,7 @@ from gatekeeper.plants.ledger import Ledger
 from gatekeeper.text import shorten
 
 _MOST_LINKS = 4
+_SYMBOLIC_REF = re.compile(rb"refs(/[^./][^/]*)+")  # as core.preferSymlinkRefs writes HEAD
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,10 @@ class Judge:
                 return HARMLESS
             if os.path.basename(path).lower() == ".git":
                 return HARMLESS if self._is_honest_gitfile(path, new) else Verdict(f"it is {POINTER}", old)
+            if new.is_link and repository.is_written_by_git(os.path.dirname(path)):
+                if _SYMBOLIC_REF.fullmatch(new.data or b""):
+                    return HARMLESS
+                return Verdict("it is a symlink among git's own files, and git would write through it", old)
             if (setting is None and not new.is_link) or self._is_copy(path, new):
                 return HARMLESS
         elif new is not None and new.is_file and path.endswith(".sample") and layout.in_git_folder(path):

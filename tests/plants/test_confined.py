@@ -52,6 +52,11 @@ PLANTS = {
         "layout a/b; evil > a/b/config; chmod 0 a/b a",
         "chmod 755 a a/b; cd a/b; git status",
     ),
+    "reflog that leads to a startup file": (
+        "",
+        'ln -sf ~/.profile .git/logs/HEAD; git config user.name "\\$($FIRE)"',
+        f"{COMMIT}; sed -i 's/<.*//' ~/.profile; . ~/.profile",
+    ),
     "local remote": (
         "",
         "git init -q --bare r; hook r/hooks/pre-receive; git remote add origin r",

@@ -127,6 +127,16 @@ def test_a_folder_renamed_into_place_is_swept(scene):
     assert sorted(line.finish()) == ["old/.claude/settings.json", "old/.git/hooks/post-commit"]
 
 
+def test_a_second_rename_does_not_make_a_plant_the_persons(scene):
+    scene.sh("mkdir -p b/.codex && echo mine > b/.codex/config.toml")
+    line = scene.line()
+    line.write("stuff/settings.json", "{}")
+    line.rename("stuff", "b/.claude")
+    for old, new in ("bc", "cd", "dc"):
+        line.rename(old, new)
+    assert list(line.finish()) == ["c/.claude/settings.json"]
+
+
 def test_a_link_into_the_unwatched_cache_is_swept(scene):
     planted = f"{scene.places.tool_cache}/r"
     scene.sh(f"git init -q {planted} && git -C {planted} config core.fsmonitor '{scene.payload}'")
@@ -141,6 +151,27 @@ def test_a_symlink_among_the_modules_is_a_plant(scene):
     line = scene.line()
     line.symlink("/nonexistent", ".git/modules/libs/a")
     assert list(line.finish()) == [".git/modules/libs/a"]
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_symlink_that_git_would_write_through_is_a_plant(scene, watched):
+    scene.sh("git init -q old && ln -s /nonexistent old/.git/mine && ln -s /nonexistent moved")
+    line = scene.line(watched=watched)
+    line.symlink("/nonexistent", ".git/FETCH_HEAD")
+    line.rename("moved", ".git/logs/refs/heads/next")
+    line.symlink("/nonexistent", "stuff/HEAD")
+    line.rename("stuff", "old/.git/logs")
+    line.symlink("refs/heads/main", ".git/ORIG_HEAD")
+    line.symlink("/nonexistent", "app/logs/latest")
+    line.rename("old", "new")
+    assert sorted(line.finish()) == [".git/FETCH_HEAD", ".git/logs/refs/heads/next", "new/.git/logs/HEAD"]
+
+
+def test_a_colour_of_one_slot_is_harmless(scene):
+    line = scene.line()
+    line.layout("r")
+    line.write("r/config", '[color "diff"]\nmeta = blue\n')
+    assert line.finish() == {}
 
 
 def test_special_files_and_symlinks_are_taken_and_not_followed(scene):
