@@ -125,7 +125,10 @@ class Gateway:
         from gatekeeper.network.proxy import Connection
         from gatekeeper.network.routes import Router
 
-        Connection(session, self._passes, Router(self._make_socket, self._resolve, self.port)).serve()
+        Connection(session, self._passes, Router(self._make_socket, self._resolve, self._is_ours)).serve()
+
+    def _is_ours(self, port: int) -> bool:
+        return port == self.port or port in self.forwarded_ports
 
     def _busy(self) -> bytes:
         from gatekeeper.network.proxy import busy

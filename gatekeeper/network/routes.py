@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gatekeeper.network import messages, socks
 from gatekeeper.network.addresses import Scope, as_address, authority, scope_of
 from gatekeeper.network.dial import CONNECT_SECONDS, LOOPBACK, MakeSocket, Resolver, dial
-from gatekeeper.network.hosts import LOCALHOST, loopback_ports
+from gatekeeper.network.hosts import LOCALHOST
 from gatekeeper.network.passes import Pass
 from gatekeeper.network.relay import Session, Stream
 from gatekeeper.network.upstream import Upstream, upstream_for
@@ -28,11 +28,11 @@ class Route:
 class Router:
     make_socket: MakeSocket
     resolve: Resolver
-    own_port: int
+    is_ours: Callable[[int], bool]  # whether the gateway itself listens on a port of the private loopback
 
     def open(self, session: Session, holder: Pass, host: str, port: int, is_tunnel: bool) -> Route:
         """Connect to the normalised `host`, or raise Refused or Unreachable."""
-        if inside := self._private_server(session, holder, host, port):
+        if inside := self._private_server(session, host, port):
             return Route(inside)
         holder.check_name(host, port)  # first, since a lookup would carry the name out
         try:
@@ -59,11 +59,10 @@ class Router:
             way = f" through the proxy in {upstream.variable}" if upstream else ""
             raise Unreachable(f"cannot reach {authority(host, port)}{way}: {_cause(error)}") from None
 
-    def _private_server(self, session: Session, holder: Pass, host: str, port: int) -> Stream | None:
+    def _private_server(self, session: Session, host: str, port: int) -> Stream | None:
         """A server in the sandbox, for a client that sends even `localhost` to its proxy."""
-        if scope_of(host) is not Scope.LOOPBACK or port == self.own_port:
-            return None
-        if port not in loopback_ports(holder.access.hosts, holder.access.deny_hosts):
+        # A forwarded port leads to the host, perhaps for another pass, so it takes a grant.
+        if scope_of(host) is Scope.LOOPBACK and not self.is_ours(port):
             with contextlib.suppress(OSError):
                 return Stream(dial(session, self._addresses(host), port, self.make_socket))
         return None

@@ -15,6 +15,7 @@ import gatekeeper
 from gatekeeper.errors import GatekeeperError
 from tests.network.conftest import Network
 from tests.network.servers import PATIENCE, Server, digest_at_end, echo, free_port, read_all, status
+from tests.project import eventually
 
 
 def round_trip(sock):
@@ -45,6 +46,14 @@ def test_a_localhost_grant_lasts_as_long_as_any_pass_holds_it(network, started, 
         network.connect(port, address)
     network.admit([f"localhost:{port}"])
     assert round_trip(network.connect(port, address))
+
+
+def test_the_proxy_lends_no_other_pass_a_forwarded_port(network, site):
+    url = f"http://localhost:{site.port}/"
+    granted, other = network.admit([f"localhost:{site.port}"]), network.admit([])
+    assert status(granted.get(url)) == 200
+    assert status(other.get(url)) == 403
+    assert [block.fix for block in other.blocks] == [f"--allow-host localhost:{site.port}"]
 
 
 def test_a_denied_port_is_not_forwarded(network, site):
@@ -116,10 +125,6 @@ def test_connections_are_limited_for_each_pass_and_in_all(loopback, cleanup, sta
 
 
 def test_nothing_is_left_after_close(loopback, site):
-    def join_threads():
-        for thread in set(threading.enumerate()) - threads:
-            thread.join(PATIENCE)
-
     site.pages["/big"] = bytes(3 << 20)
     threads, descriptors = set(threading.enumerate()), set(os.listdir("/proc/self/fd"))
     with contextlib.ExitStack() as cleanup:
@@ -131,8 +136,7 @@ def test_nothing_is_left_after_close(loopback, site):
             client.open().sendall(b"GET half")
             client.connect("site.test", site.port)[0].sendall(b"GET /big HTTP/1.1\r\n\r\n")
             network.connect(site.port).sendall(b"GET /big HTTP/1.1\r\n\r\n")
-    join_threads()
-    assert set(threading.enumerate()) <= threads
+    eventually(lambda: set(threading.enumerate()) <= threads)
     assert len(os.listdir("/proc/self/fd")) <= len(descriptors)
     with pytest.raises(GatekeeperError, match="stopped"):
         network.admit()
