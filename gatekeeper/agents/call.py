@@ -15,7 +15,11 @@ from gatekeeper.policy.model import Verdict
 Use = Literal["read", "search", "write"]
 _USES: tuple[Use, ...] = ("read", "search", "write")
 _PATCHED_FILE = re.compile(r"^[^\S\n]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)$", re.MULTILINE)
-_LINK = re.compile(r"\b(?:https?|file):[^\s<>\"'`]+", re.IGNORECASE)
+# Agents trim and split text in Rust or JavaScript, which differ from Python on what a space is.
+_SPACES = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_RUST_SPACES, JS_SPACES = _SPACES + "\x85", _SPACES + "\ufeff"
+# Only a space ends a link: a quote may stand in a host's name, or before its `@`.
+_LINK = re.compile(rf"\b(?:https?|file):[^{JS_SPACES}]+", re.IGNORECASE)
 _AFTERWARDS = re.compile(r"Post|After|Session|User|Stop|Subagent|Notification|PreComp|PermissionRequest")
 
 
@@ -39,6 +43,8 @@ class ToolCall:
     unconfined: bool = False
     paths: tuple[tuple[Use, str], ...] = ()  # as the model wrote them
     urls: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # globs for the files that a search reads even if git ignores them
+    guesses: bool = False  # the agent looks elsewhere for a relative path that is missing
 
     def with_command(self, command: str) -> dict[str, Any]:
         """All the arguments, since an agent takes a rewrite in place of them."""
@@ -87,13 +93,13 @@ def tool_call(agent: str, payload: Mapping[str, Any], cwd: str) -> ToolCall | No
     if line is not None and not isinstance(line, str):
         raise _bad(f"the command of {tool} is not a string")
     paths = [(use, path) for use in _USES for path in _texts(arguments, entry.get(use, ()))]
-    patches = list(_texts(arguments, entry.get("patch", ())))
-    paths += [("write", name.strip()) for patch in patches for name in _PATCHED_FILE.findall(patch)]
+    paths += [("write", name) for name in _patched_files(arguments, entry.get("patch", ()))]
     paths += [("search", cwd)] if "search" in entry and not paths else []
     urls = [*_texts(arguments, entry.get("fetch", ())), *_links(arguments, entry.get("links", ()))]
     if line is None and not paths and not urls and not entry.get("optional"):
         raise _bad(f"the call of {tool} names no command, file or URL")
     background = entry.get("background", {})
+    names = tuple(_texts(arguments, entry.get("names", ())))
     return ToolCall(
         agent,
         payload,
@@ -106,6 +112,8 @@ def tool_call(agent: str, payload: Mapping[str, Any], cwd: str) -> ToolCall | No
         arguments.get(entry.get("unconfined")) in (True, "true"),
         tuple(dict.fromkeys(paths)),
         tuple(dict.fromkeys(urls)),
+        names or (("*",) if arguments.get(entry.get("unignored")) else ()),
+        bool(arguments.get(entry.get("guesses"))),
     )
 
 
@@ -138,9 +146,17 @@ def _texts(arguments: Mapping[str, Any], keys: Any) -> Iterator[str]:
             yield from [text] if text else []
 
 
+def _patched_files(arguments: Mapping[str, Any], keys: Any) -> Iterator[str]:
+    """Each name with and without the spaces at its end, since either could be a link."""
+    for patch in _texts(arguments, keys):
+        for found in _PATCHED_FILE.findall(patch):
+            name = found.removeprefix(" ").removesuffix("\r")
+            yield from (name, name.rstrip(_RUST_SPACES))
+
+
 def _links(arguments: Mapping[str, Any], keys: Any) -> Iterator[str]:
     for prose in _texts(arguments, keys):
-        yield from (link.rstrip(".,;:!?)") for link in _LINK.findall(prose))
+        yield from (link.rstrip(".,;:!?)>\"'`") for link in _LINK.findall(prose))
 
 
 def _bad(cause: str) -> UsageError:

@@ -8,17 +8,19 @@ from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from gatekeeper import plants
-from gatekeeper.agents.call import ToolCall, Use
+from gatekeeper.agents.call import JS_SPACES, ToolCall, Use
 from gatekeeper.blocks import Block, Kind, grant_fix
 from gatekeeper.data import table
 from gatekeeper.files import within, within_any
 from gatekeeper.network.hosts import Refusal, refusal
+from gatekeeper.policy.braces import expand_braces
 from gatekeeper.running.scene import Scene
 from gatekeeper.sandbox import survey
 from gatekeeper.sandbox.layout import nearest_grant
 
 _PROCESS = re.compile(r"/proc/(?:self|thread-self|\d+)")
 _MOST_LINKS = 40
+_MOST_DECODINGS = 8
 _DO_WITHOUT = "Do without it."
 
 
@@ -29,9 +31,12 @@ def path_blocks(call: ToolCall, scene: Scene, agent_folder: str) -> Iterator[Blo
     paths = list(call.paths)
     paths += [("read", unquote(url[5:])) for url in call.urls if url.lower().startswith("file:")]
     for use, name in paths:
-        blocks = (disk.block(use, path) for path in _readings(name, call.cwd, scene.places.home))
+        blocks = (disk.block(use, path) for path in _readings(name, call, scene.places.home))
         if block := next(filter(None, blocks), None):
             yield block
+        elif call.guesses and not os.path.isabs(name) and _is_missing(name, call.cwd):
+            reason = "there is no such file, and the tool would pick another of that name"
+            yield Block("write", name, call.tool, reason, "Give the file's whole path.")
 
 
 def host_refusals(call: ToolCall, scene: Scene) -> Iterator[tuple[str, Refusal]]:
@@ -55,12 +60,32 @@ def host_refusals(call: ToolCall, scene: Scene) -> Iterator[tuple[str, Refusal]]
             yield host, found
 
 
-def _readings(name: str, cwd: str, home: str) -> list[str]:
+def _readings(name: str, call: ToolCall, home: str) -> list[str]:
     """Each real path that `name` may mean: agents differ on `~`, `@`, spaces and `..` after a link."""
-    names = {name, name.strip(), name.removeprefix("@")}
+    names = {name, name.strip(), name.strip(JS_SPACES), name.removeprefix("@"), re.sub(r"^@[\\/]+", "", name)}
     names |= {home + each[1:] for each in names if each == "~" or each.startswith("~/")}
-    paths = {os.path.join(cwd, each) for each in names}
+    paths = {os.path.join(call.cwd, each) for each in names}
+    if table("agents")[call.agent].get("decodes_paths"):
+        paths |= {unquote(each[7:]).removeprefix("localhost") for each in names if each.startswith("file://")}
+        for path in list(paths):
+            for _ in range(_MOST_DECODINGS):  # each of its layers decodes again, and follows links
+                path = _real(os.path.normpath(unquote(path)))
+                paths.add(path)
     return sorted({_real(path) for each in paths for path in (each, os.path.normpath(each))})
+
+
+def _is_missing(name: str, cwd: str) -> bool:
+    return not os.path.exists(os.path.normpath(os.path.join(cwd, unquote(name))))
+
+
+def _picks(globs: Sequence[str], name: str) -> bool:
+    """Whether one of a search's `globs` may match a file of this name. Agents split them at commas too."""
+    for word in " ".join(globs).split():
+        choices = expand_braces(word) or ["*"]
+        parts = (part for choice in choices for part in choice.split(","))
+        if any(fnmatch.fnmatchcase(name, re.sub(r"^(?:\.?/|\*\*/)+|\\", "", part)) for part in parts):
+            return True
+    return False
 
 
 def _real(path: str) -> str:
@@ -114,14 +139,13 @@ class _Disk:
         """Search tools skip what git ignores, so a hidden `.env` does not close its workspace to them."""
         folder = re.sub(r"/[^/]*[*?\[{].*", "", path) or "/"
         ignored = os.path.join(self._places.workspace, ".env")
+        picked = fnmatch.fnmatchcase(ignored, path) or _picks(self._call.names, ".env")
         for hidden in (*self._hidden, *self._scene.sealed):
-            spared = hidden in self._uncovered or (
-                hidden == ignored and not fnmatch.fnmatchcase(hidden, path)
-            )
+            spared = hidden in self._uncovered or (hidden == ignored and not picked)
             if within(hidden, folder) and not spared and os.path.lexists(hidden):
                 return (
                     f"it holds {hidden}, which the sandbox hides",
-                    "Search a narrower folder, or use the shell.",
+                    "Search fewer files, or use the shell.",
                 )
         return None
 

@@ -96,3 +96,44 @@ def test_fetches_are_held_to_the_hosts(project):
     assert verdicts(Agent(project, "gemini"), "web_fetch", "prompt", prompts) == prompts
     project.policy("[sandbox]\noverrides = false")
     assert Agent(project).call("WebFetch", {"url": "https://example.org/"}).verdict == "deny"
+
+
+def test_a_glob_that_picks_the_hidden_env_file_closes_the_search(project):
+    expected = dict.fromkeys([".env", "**/.env*", "*", "*.{py,env}", "*.py,.env", "*.py .e?v"], "deny")
+    expected |= dict.fromkeys(["*.py", "*.{ts,tsx}", "src/**", "!*.md"])
+    assert verdicts(Agent(project), "Grep", "glob", expected) == expected
+    assert Agent(project).call("Grep", {"glob": "*", "path": "src"}).verdict is None
+    assert verdicts(Agent(project, "gemini"), "grep_search", "no_ignore", [True, False]) == {
+        True: "deny",
+        False: None,
+    }
+
+
+def test_gemini_s_own_readings_of_a_path_are_judged(project):
+    gemini = Agent(project, "gemini")
+    project.host("ln -s %2eenv coded")
+    hidden = ["%2eenv", "%252eenv", "coded", "@/.env", "@\\.env", f"file://{project.workspace}/.env"]
+    assert verdicts(gemini, "read_file", "file_path", hidden) == dict.fromkeys(hidden, "deny")
+    expected = {"%2egemini/settings.json": "deny", "..%2foutside/x": "deny", "100%.md": None, "a%20b": None}
+    assert verdicts(gemini, "write_file", "file_path", expected) == expected
+    assert Agent(project).call("Read", {"file_path": "%2eenv"}).verdict is None
+    for name, old, verdict in (("settings.json", "a", "deny"), ("new", "", None), (".gitignore", "a", None)):
+        assert gemini.call("replace", {"file_path": name, "old_string": old}).verdict == verdict
+
+
+def test_a_space_is_what_the_agent_takes_for_one(project):
+    assert Agent(project).call("Read", {"file_path": "\ufeff.env"}).verdict == "deny"
+    for name in (" front", "back ", "control\x1c"):
+        project.path(name).symlink_to(project.outside / "x")
+        patch = f"*** Begin Patch\n*** Add File: {name}\n+a\n*** End Patch\n"
+        assert Agent(project, "codex").call("apply_patch", {"command": patch}).verdict == "deny"
+
+
+def test_a_link_in_prose_ends_where_gemini_ends_it(project):
+    project.policy('[sandbox]\nhosts = ["good.example.com"]\ndeny_hosts = ["bad.example.com"]')
+    joints = ["'@", '"@', "\x1c@", "/\ufeffhttps://"]
+    expected = {f"https://good.example.com{joint}bad.example.com/": "deny" for joint in joints}
+    expected['see "https://good.example.com", `https://good.example.com` or <https://good.example.com>'] = (
+        None
+    )
+    assert verdicts(Agent(project, "gemini"), "web_fetch", "prompt", expected) == expected
