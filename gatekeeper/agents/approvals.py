@@ -20,6 +20,7 @@ class Asked:
     line: str
     unconfined: bool
     reason: str = field(default="", compare=False)
+    how: str = field(default="", compare=False)  # in the sandbox or not, in words
 
     @property
     def code(self) -> str:

@@ -49,11 +49,12 @@ class Hearing:
             return self._refuse(ticket, decision, messages.denied(decision))
         follows = self.adapter.keeps_folder and not own.sandboxed and not ticket.background
         moves = not decision.parsed or any(s.argv and s.argv[0] in _MOVERS for s in decision.segments)
-        ticket = replace(ticket, keeps_folder=follows and moves)
+        ending = _soft_ending(ticket.line, decision) if follows else ""
+        ticket = replace(ticket, keeps_folder=follows and moves, ending=ending)
 
         def rewrite(consent: Consent) -> str:
             issued = tickets.issue(replace(ticket, consent=consent), path)
-            return tickets.command_for(issued, ticket, _soft_ending(ticket.line, decision) if follows else ())
+            return tickets.command_for(issued, ticket)
 
         if decision.decision == "allow":
             return Answer("allow", command=rewrite("unneeded"))
@@ -118,7 +119,8 @@ class Hearing:
 
     def _leave(self, ticket: Ticket, decision: Decision) -> str:
         """Keep the question for `gatekeeper approve`, and say how to answer it."""
-        asked = replace(ticket.asked, reason="\n".join(messages.causes(decision)))
+        how = messages.how_it_runs(decision, ticket.unconfined)
+        asked = replace(ticket.asked, reason="\n".join(messages.causes(decision)), how=how)
         try:
             Approvals(self.site.places.state).ask(asked)
         except OSError:
@@ -194,8 +196,7 @@ def _both(first: Flags, second: Flags) -> Flags:
     )
 
 
-def _soft_ending(line: str, decision: Decision) -> list[str]:
+def _soft_ending(line: str, decision: Decision) -> str:
     end = len(line.rstrip())
     last = next((s for s in decision.segments if s.argv and s.end >= end), None)
-    ending = table("agents")["claude"]["soft_failures"].get(last.argv[0]) if last else None
-    return [ending] if ending else []
+    return str(table("agents")["claude"]["soft_failures"].get(last.argv[0], "")) if last else ""

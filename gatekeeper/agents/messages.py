@@ -25,9 +25,17 @@ def denied(decision: Decision) -> str:
     return _ours(["nothing on this line ran.", *rows, *what_to_ask_for(blocks)])
 
 
+def how_it_runs(decision: Decision, unconfined: bool) -> str:
+    if unconfined or not decision.base.enabled:
+        return "WITHOUT the sandbox"
+    if any(not segment.sandbox.enabled for segment in decision.segments):
+        return "partly WITHOUT the sandbox"
+    return "in the sandbox"
+
+
 def question(line: str, cwd: str, decision: Decision, unconfined: bool) -> str:
     """Consent needs the whole line, and the agent's prompt shows only our rewrite of it."""
-    how = "WITHOUT the sandbox" if unconfined else "in the sandbox"
+    how = how_it_runs(decision, unconfined)
     shown = visible(line[:_LONGEST_SHOWN], keep="\n\t").replace("\n", "\n    ")
     if len(line) > _LONGEST_SHOWN:
         shown += f"\n[and {len(line) - _LONGEST_SHOWN:,} more characters, NOT SHOWN]"

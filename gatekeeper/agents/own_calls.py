@@ -1,4 +1,4 @@
-"""Calls of gatekeeper that the model wrote itself. It may look, and may change nothing but its own jobs."""
+"""Calls of gatekeeper that the model wrote itself. It may look, and change nothing but stop a job."""
 
 import os
 import re
@@ -45,7 +45,7 @@ def _leading(line: str) -> list[tuple[int, int, Sequence[str]]]:
         commands = shell.parse(line).commands
     except shell.ParseError:
         return []
-    calls = []
+    calls: list[tuple[int, int, Sequence[str]]] = []
     for command in commands:
         if command.piped_from and _arguments([word.value or "" for word in command.words]) is None:
             continue  # it only filters
@@ -58,7 +58,9 @@ def _leading(line: str) -> list[tuple[int, int, Sequence[str]]]:
         apart = start == command.start and all(r.target.start >= end for r in command.redirections)
         # After `||` or in a branch it may not be meant to run, and stopping a job cannot be taken back.
         unsure = command.conditional and "stop" in arguments
-        if not apart or unsure or command.repeats or command.background or command.piped_from:
+        # No quoting keeps the call's output from ending backticks or a heredoc, and going on as code.
+        enclosed = re.search("`|<<", line[calls[-1][1] if calls else 0 : start])
+        if not apart or unsure or enclosed or command.repeats or command.background or command.piped_from:
             break
         calls.append((start, end, arguments))
     return calls

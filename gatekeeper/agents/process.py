@@ -9,7 +9,6 @@ _BETWEEN = frozenset({"sh", "bash", "dash", "zsh", "fish", "ash", "ksh", "env", 
 @dataclass(frozen=True)
 class AgentProcess:
     argv: tuple[str, ...] = ()  # empty where it cannot be found
-    cwd: str = "/"
     at_terminal: bool = True
 
     def has(self, *flags: str) -> bool:
@@ -29,7 +28,7 @@ def find(hook_pid: int, agent: str) -> AgentProcess:
             script = names[1:2] if os.path.basename(argv[0]).startswith(("node", "bun")) else []
             if any(agent in name for name in (argv[0], *script)):
                 terminal = os.readlink(f"/proc/{pid}/fd/0").startswith(("/dev/pts/", "/dev/tty"))
-                return AgentProcess(argv, os.readlink(f"/proc/{pid}/cwd"), terminal)
+                return AgentProcess(argv, terminal)
             break
     except (OSError, ValueError, IndexError):
         pass

@@ -39,6 +39,7 @@ class Ticket:
     unconfined: bool = False
     background: bool = False
     keeps_folder: bool = False  # the agent's shell follows the line's `cd`
+    ending: str = ""  # a last command of the rewrite, by which the agent reads its status
 
     @property
     def asked(self) -> Asked:
@@ -46,7 +47,8 @@ class Ticket:
 
     @property
     def run_flags(self) -> Flags:
-        if not self.unconfined:
+        """Only a person's consent lifts the sandbox, whatever the policy was when the line was judged."""
+        if not self.unconfined or self.consent == "unneeded":
             return self.flags
         return replace(self.flags, overrides=(Override(no_sandbox=True),))
 
@@ -102,7 +104,7 @@ def folder_link(path: str) -> str:
     return path + ".cwd"
 
 
-def command_for(path: str, ticket: Ticket, ending: Sequence[str] = ()) -> str:
+def command_for(path: str, ticket: Ticket) -> str:
     """The rewrite. Its last word is the start of the line, for the person who reads along."""
     plain = _PLAIN.match(ticket.line.strip())
     label = plain[0] if plain else ""
@@ -110,7 +112,7 @@ def command_for(path: str, ticket: Ticket, ending: Sequence[str] = ()) -> str:
     folder, name = os.path.split(path)
     words = [*_lead(folder, ticket.places), name]
     follow = [f"builtin cd -P {shlex.quote(folder_link(path))}"] if ticket.keeps_folder else []
-    return " && ".join([f"{shlex.join(words)} '{label}'", *follow, *ending])
+    return " && ".join([f"{shlex.join(words)} '{label}'", *follow, *filter(None, [ticket.ending])])
 
 
 def named_by(command: str, places: Places) -> str | None:

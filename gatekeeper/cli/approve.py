@@ -40,12 +40,10 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
 
 
 def _describe(asked: Asked) -> str:
-    how = "WITHOUT the sandbox" if asked.unconfined else "in the sandbox"
     line = visible(asked.line, keep="\n\t").replace("\n", "\n    ")
     reason = visible(asked.reason, keep="\n")
-    return (
-        f"{asked.agent} wants to run this {how}, in {visible(asked.cwd)}:\n    {line}\nwhy it asks: {reason}"
-    )
+    where = f"{asked.how}, in {visible(asked.cwd)}"
+    return f"{asked.agent} wants to run this {where}:\n    {line}\nwhy it asks: {reason}"
 
 
 def _confirmed(caller: Caller) -> bool:

@@ -14,7 +14,7 @@ from gatekeeper.agents.call import Answer, read_payload, sender, tool_call
 from gatekeeper.agents.hearing import Hearing
 from gatekeeper.caller import Caller, write_all
 from gatekeeper.cli import options
-from gatekeeper.errors import GatekeeperError
+from gatekeeper.errors import GatekeeperError, UsageError
 from gatekeeper.locate import find_workspace
 from gatekeeper.service.hook_client import ELSEWHERE, MAX_PAYLOAD
 from gatekeeper.text import visible
@@ -53,5 +53,8 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         answer = Hearing(adapter, call, site, flags, args.host.engine(places), caller, args.paired).answer()
     except GatekeeperError as error:
         answer = Answer("deny", f"gatekeeper: the call was not run: {visible(str(error))} Tell the user.")
-    caller.out(json.dumps(adapter.render(call, answer) if answer != Answer() else {}))
+    try:
+        caller.out(json.dumps(adapter.render(call, answer) if answer != Answer() else {}, allow_nan=False))
+    except ValueError:  # `Infinity` is no JSON, and an agent runs the original after such an answer
+        raise UsageError("a number in its arguments is out of range. Send a smaller one.") from None
     return 0

@@ -395,3 +395,45 @@ def test_every_tool_that_takes_a_command_is_caught(project):
     assert {tool: agent.call(tool, {"command": "touch denied"}).verdict for tool in verdicts} == verdicts
     assert agent.call("TodoWrite", {"todos": []}).verdict is None
     assert agent.call("Bash", {"command": "touch denied"}, hook_event_name="PostToolUse").verdict is None
+
+
+def test_a_number_that_json_cannot_hold_is_denied(project):
+    reply = Agent(project, "copilot").call("bash", '{"command": "ls", "initial_wait": 1e999}')
+    assert reply.verdict == "deny" and "out of range" in reply.reason
+
+
+def test_the_output_of_a_call_of_ours_never_lands_where_it_could_become_code(project):
+    agent = Agent(project)
+    for line in ("gatekeeper log > `gatekeeper log`", "gatekeeper log <<E\n$(gatekeeper log)\nE"):
+        assert agent.shell(line).verdict == "deny"
+    assert agent.shell("gatekeeper check 'echo `date`'; gatekeeper log").verdict == "allow"
+
+
+def test_a_ticket_that_nobody_approved_does_not_lift_the_sandbox(project):
+    agent = Agent(project)
+    project.policy("[sandbox]\nenabled = false")
+    reply = agent.shell(f"touch {project.outside}/x", dangerouslyDisableSandbox=True)
+    assert reply.verdict == "allow"
+    project.policy("")
+    assert "blocked write" in agent.execute(reply).stderr and not (project.outside / "x").exists()
+
+
+@pytest.mark.parametrize(
+    ("more", "how"),
+    [
+        ("", "in the sandbox"),
+        ("[sandbox]\nenabled = false", "WITHOUT the sandbox"),
+        ('[[rule]]\nmatch = "uname *"\nsandbox = { enabled = false }', "partly WITHOUT the sandbox"),
+    ],
+)
+def test_an_ask_says_truly_whether_the_line_is_confined(project, more, how):
+    project.policy(POLICY + more)
+    line = "uname; touch asked"
+    assert f"this runs {how}," in Agent(project).shell(line).reason
+    assert f"run this {how}," in project.cli("approve", code_in(Agent(project, "codex").shell(line))).stdout
+
+
+def test_a_rewrite_with_a_soft_ending_is_wrapped_once_too(project):
+    agent = Agent(project)
+    command = agent.shell("echo a | grep b").command
+    assert command.endswith("grep -V >/dev/null") and agent.shell(command).command == command
