@@ -3,11 +3,13 @@
 import contextlib
 import copy
 import os
+import re
 import shlex
 import stat
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from gatekeeper.agents import jsonc, launcher, settings
@@ -16,6 +18,8 @@ from gatekeeper.errors import GatekeeperError, PolicyError
 from gatekeeper.files import write_atomically
 from gatekeeper.places import Places
 from gatekeeper.policy.source import read_file
+
+_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[^\s'"\\])+""", re.DOTALL)  # with its quotes
 
 
 @dataclass(frozen=True)
@@ -118,13 +122,18 @@ def handlers_in(groups: Any) -> Iterator[tuple[int, int, Tables, Any]]:
             yield number, place, group, handler
 
 
-def flags_in(groups: Any) -> list[str]:
-    """The policy flags that the user has added to our hook, which a new installation keeps."""
-    for _, _, _, handler in handlers_in(groups):
-        if is_ours(handler):
-            words = shlex.split(command_of(handler).partition(" || ")[0])
-            return [word for word in words[words.index("hook") + 2 :] if word != "--paired"]
-    return []
+def hook_command(groups: Any, agent: str, *flags: str) -> str:
+    """With the variables and flags that the user has added to the hook in `groups`.
+
+    They stay as written: quoting them anew would keep the shell from expanding `~` or `$HOME`.
+    """
+    old = next((command_of(handler) for *_, handler in handlers_in(groups) if is_ours(handler)), "")
+    words = list(takewhile(lambda word: word != "||", _WORD.findall(old)))
+    variables = takewhile(re.compile(r"\w+=").match, words)
+    added = [word for word in dropwhile(lambda word: word != "hook", words) if word != "--paired"][1:]
+    if agent in added:
+        added.remove(agent)
+    return " ".join([*variables, shlex.join(launcher.program()), "hook", agent, *flags, *added])
 
 
 def put_group(groups: list[Any], handler: Tables | None) -> None:
@@ -154,5 +163,5 @@ def put_hook(
 ) -> None:
     """Register the hook with `fields`, in the format of Claude Code, Codex and Gemini; or remove it."""
     with list_at(tables, f"hooks.{event}", path) as groups:
-        command = launcher.hook_command(agent, *flags_in(groups)) + ending
+        command = hook_command(groups, agent) + ending
         put_group(groups, fields and {"type": "command", "command": command, **fields})

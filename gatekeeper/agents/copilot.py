@@ -70,9 +70,8 @@ class Copilot(Adapter):
             if wanted:
                 tables.setdefault("version", 1)
             with changes.list_at(tables, f"hooks.{self.event}", path) as handlers:
-                flags = changes.flags_in(handlers)
                 # The first rewrites a line that needs consent, and the second asks about it.
-                pair = [launcher.hook_command(self.name, *more, *flags) for more in (["--paired"], [])]
+                pair = [changes.hook_command(handlers, self.name, *more) for more in (["--paired"], [])]
                 ours = [
                     {"type": "command", "bash": each, "timeoutSec": launcher.HOOK_TIMEOUT} for each in pair
                 ]

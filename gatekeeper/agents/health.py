@@ -1,6 +1,7 @@
 """Whether each agent's hook will really fire."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 
@@ -68,7 +69,8 @@ def _about_handler(
 ) -> Iterator[Finding]:
     scope = " --project" if path == adapter.hook_file(site, True) != adapter.hook_file(site, False) else ""
     again = f"Run `gatekeeper install {adapter.name}{scope}`."
-    program = launcher.program_of(changes.command_of(handler), "hook") or []
+    lead = launcher.program_of(changes.command_of(handler), "hook") or []
+    program = [word for word in lead[:-1] if not re.match(r"\w+=", word)] + lead[-1:]
     missing = [word for word in program if word.startswith("/") and not os.path.exists(word)]
     if missing or ("/" not in program[0] and not shutil.which(program[0], path=site.environ.get("PATH"))):
         yield "FAIL", f"the hook in {path} starts {(missing or program)[0]}, which is gone. {again}"

@@ -25,10 +25,6 @@ def program() -> tuple[str, ...]:
     return sys.executable, "-I", "-m", "gatekeeper"  # a layout in which the script cannot skip `site`
 
 
-def hook_command(agent: str, *flags: str) -> str:
-    return shlex.join([*program(), "hook", agent, *flags])
-
-
 def ticket_folder(places: Places) -> str:
     """Not in /tmp, which an agent's own sandbox can write."""
     return os.path.join(places.state, "tickets")

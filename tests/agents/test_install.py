@@ -220,3 +220,19 @@ def test_an_installed_copy_hooks_itself_up_from_a_path_with_spaces(project):
         assert agent.execute(reply).stdout == "hi\n"
     finally:
         project.host(f"{gate} stop")
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_what_the_user_added_to_the_hook_stays_as_written(project, name):
+    added = """--policy ~/gate.toml --policy "$HOME/b c.toml" --deny 'a || b'"""
+    handler = {
+        "type": "command",
+        "command": f"GATEKEEPER_HOOK_SECONDS=5 /gone/gatekeeper hook {added} {name}",
+    }
+    groups = [handler if name == "copilot" else {"hooks": [handler]}]
+    path = project.write(FILES[name], json.dumps({"hooks": {EVENTS[name]: groups}}))
+    assert "FAIL" not in project.cli("install", name).stdout
+    last = json.loads(path.read_text())["hooks"][EVENTS[name]][-1]
+    command = last["bash"] if name == "copilot" else last["hooks"][0]["command"]
+    assert command.startswith("GATEKEEPER_HOOK_SECONDS=5 /") and f" hook {name} {added}" in command
+    assert "Nothing was changed" in project.cli("install", name).stdout
