@@ -150,7 +150,6 @@ class Approvals:
 
     def _explain(self, request: Request, reason: str) -> list[str]:
         """Returns the rules that "always" would save. The asker may have reasons that we do not know."""
-        reason = reason.rpartition("; always ")[0] or reason  # we offer a rule of our own
         try:
             decision = self._session.engine.check(request)
         except GatekeeperError:

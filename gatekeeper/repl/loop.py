@@ -25,6 +25,7 @@ from gatekeeper.repl.handover import asks_of
 from gatekeeper.repl.screen import Screen
 from gatekeeper.repl.session import Session
 from gatekeeper.repl.typed import Typed
+from gatekeeper.running.carry import Carry
 from gatekeeper.running.terminal import readable
 from gatekeeper.service.client import ServiceDied
 from gatekeeper.shell import MAX_LENGTH
@@ -171,13 +172,14 @@ class Repl:
             session.status = self._alias(*words)
         elif any(row.strip() and not row.lstrip().startswith("#") for row in text.split("\n")):
             line: Typed | None = self._from_a_folder(session.read(text))
+            start = session.carry  # of a retry too: after `cd .. && rm -r x`, it must not climb again
             while line:
-                line = self._run(line, before_asking)
+                line = self._run(line, start, before_asking)
 
-    def _run(self, line: Typed, before_asking: Callable[[], None]) -> Typed | None:
+    def _run(self, line: Typed, start: Carry, before_asking: Callable[[], None]) -> Typed | None:
         """Returns the line to run next, if it is to be tried again."""
         session, screen = self.session, self.screen
-        request = session.request(line)
+        request = session.request(line, start)
         decision = session.engine.check(request)
         self.last = time.time(), line.bash, decision
         approved: list[str] = []
@@ -189,7 +191,7 @@ class Repl:
                 return None
             approved = asks_of(decision)
         with screen.lent():
-            ran = session.run(line, approved)
+            ran = session.run(line, start, approved)
         self._unread = ran.unread
         if session.carry.overflowed:
             session.caller.say("the shell's variables grew past 16 MB, so what this line set is not kept")

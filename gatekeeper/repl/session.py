@@ -61,16 +61,17 @@ class Session:
     def read(self, text: str) -> Typed:
         return typed.read(text, self.aliases)
 
-    def request(self, line: Typed) -> Request:
+    def request(self, line: Typed, start: Carry | None = None) -> Request:
         """As `run` will make it."""
-        caller = dataclasses.replace(self.caller, cwd=self.carry.cwd)
+        start = start or self.carry
+        caller = dataclasses.replace(self.caller, cwd=start.cwd)
         given = typed.flag_parser().parse_args(line.flags)
         flags = dataclasses.replace(
             self.flags,
             allow=(*self.flags.allow, *given.allow),
             overrides=options.overrides_of(given.overrides, caller),
         )
-        return Handover(self.carry, self.allowed).apply(Request(line.bash, self.places, caller, flags))
+        return Handover(start, self.allowed).apply(Request(line.bash, self.places, caller, flags))
 
     def judge(self, line: Typed) -> Decision:
         return self.engine.check(self.request(line))
@@ -96,13 +97,13 @@ class Session:
         argv += ["--no-defaults"] * (not flags.defaults)
         return argv + [f"--unmatched={flags.unmatched}"] * bool(flags.unmatched)
 
-    def run(self, line: Typed, approved: Sequence[str] = ()) -> Ran:
-        """Run it on our own descriptors. `approved` are the asks that the person has said yes to."""
+    def run(self, line: Typed, start: Carry, approved: Sequence[str]) -> Ran:
+        """Run it from `start`, on our own descriptors. The person has said yes to the `approved` asks."""
         signals: list[int] = []
         with tempfile.TemporaryDirectory(prefix="repl-", dir=private_runtime_folder()) as folder:
             with open(f"{folder}/line", "wb") as file:
                 file.write(os.fsencode(line.bash))
-            Handover(self.carry, self.allowed, approved).write(f"{folder}/session")
+            Handover(start, self.allowed, approved).write(f"{folder}/session")
             argv = ["run", *self.policy_flags(), *line.flags]
             argv += [
                 "--session",
@@ -114,7 +115,7 @@ class Session:
             ]
             self.status = FAILED
             try:
-                status = self.calls.call(argv, dict(self.caller.fds), self.carry.cwd, signals)
+                status = self.calls.call(argv, dict(self.caller.fds), start.cwd, signals)
             except ServiceDied:
                 raise GatekeeperError(
                     "the service died, and the line with it. The next line starts a new one."
@@ -123,8 +124,11 @@ class Session:
                 for ending in {signal.SIGHUP, signal.SIGTERM} & set(signals):
                     raise SystemExit(128 + ending)
             back, blocks = Handover.read(f"{folder}/session"), _blocks_in(f"{folder}/report")
-        self.carry = dataclasses.replace(back.carry, status=status)
-        self.move_to(back.carry.cwd)
+        if self.request(line, start).flags.overrides:  # a wide line gives nothing back
+            self.carry = dataclasses.replace(self.carry, status=status, overflowed=False)
+        else:
+            self.carry = dataclasses.replace(back.carry, status=status)
+            self.move_to(back.carry.cwd)
         return Ran(status, blocks, back.job, back.unread, tuple(signals))
 
 

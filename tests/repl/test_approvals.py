@@ -126,6 +126,17 @@ def test_a_retry_gets_just_the_grant_that_was_chosen(repl, project):
     assert saved(project)["sandbox"] == {"write": [f"{project.outside}/c"]}
 
 
+def test_a_retry_starts_where_the_first_run_did(repl, project):
+    project.path("a/a").mkdir(parents=True)
+    (project.outside / "x").touch()
+    repl.enter(f"cd a && echo ran >> count; echo 1 > {project.outside}/x")
+    repl.see("Retry with --allow-write")
+    repl.choose("o")
+    repl.finish()
+    assert project.path("a/count").read_text() == "ran\nran\n" and not project.path("a/a/count").exists()
+    assert repl.run("pwd").replace("\n", "") == str(project.path("a"))
+
+
 def test_no_retry_is_offered_where_flags_are_locked(open_repl, project):
     project.policy("[sandbox]\noverrides = false\n")
     assert "Retry" not in open_repl().run(f"touch {project.outside}/x")
