@@ -8,24 +8,24 @@ from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.files import write_atomically
 from gatekeeper.places import Places
 from gatekeeper.plants import ignored_env_file
+from gatekeeper.plants.state import stored, writable_folder
+
+_MARKS = "kept-hidden"
 
 
 def path_of(places: Places) -> str:
     return places.workspace + "/.env"
 
 
-def _mark(places: Places) -> str:
-    return os.path.join(places.project_state, "hide-env.toml")
-
-
 def is_hidden(places: Places, environ: Mapping[str, str]) -> bool:
-    ignored = ignored_env_file(places, environ) is not None
-    if not os.access(_mark(places), os.F_OK):
-        return ignored
-    if ignored or not os.path.lexists(path_of(places)):  # all is as it was, or there is nothing to hide
+    if not os.path.lexists(path_of(places)):
+        return False
+    marks = stored(places, _MARKS)
+    if ignored_env_file(places, environ) is None:
+        return bool(marks)
+    for mark in marks:  # all is as it was
         with contextlib.suppress(OSError):
-            os.unlink(_mark(places))
-        return ignored
+            os.unlink(mark)
     return True
 
 
@@ -34,7 +34,12 @@ def keep_hidden(places: Places, environ: Mapping[str, str]) -> Block | None:
     path = path_of(places)
     if not os.path.isfile(path) or is_hidden(places, environ):
         return None
-    with contextlib.suppress(OSError):
-        write_atomically(_mark(places), b"version = 1\n")
+    try:
+        write_atomically(f"{writable_folder(places, _MARKS)}/env.toml", b"version = 1\n")
+    except OSError as error:
+        reason = (
+            f"git stopped ignoring it while a command ran, and that cannot be recorded ({error.strerror})"
+        )
+        return Block("read", path, "", reason, "have git ignore it again, or the next command can read it")
     reason = "git stopped ignoring it while a command ran; it stays hidden until git ignores it again"
     return Block("read", path, "", reason, grant_fix("read", path))

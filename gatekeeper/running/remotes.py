@@ -44,3 +44,10 @@ def as_variables(settings: Settings) -> dict[str, str]:
     for number, (key, value) in enumerate(settings):
         variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
     return variables
+
+
+def is_about(question: str, endpoint: Endpoint) -> bool:
+    """Whether what git asks a credential helper concerns the server of `endpoint`."""
+    fields = dict(row.partition("=")[::2] for row in question.splitlines())
+    asked = remote_endpoint(f"{fields.get('protocol')}://{fields.get('host')}/")
+    return asked is not None and (asked.scheme, asked.pattern) == (endpoint.scheme, endpoint.pattern)

@@ -207,7 +207,8 @@ class Segments:
 
         def give_credential(asking: Call) -> int:
             if errand.credential and asking.argv[-1] == "get":
-                write_all(asking.fds[1], errand.credential())
+                with open(asking.fds[0], "rb", closefd=False) as file:
+                    write_all(asking.fds[1], errand.credential(os.fsdecode(file.read(1 << 16))))
             return 0
 
         with sandbox.undo, self._channel_in(call, give_credential) as number:

@@ -184,7 +184,7 @@ class Supervisor:
                 try:
                     remount.cover(init, path, hide)
                 except OSError as error:
-                    if box.init and not box.quiet.is_set():
+                    if remount.has_mounts(init):  # one that is ending loses its mounts too
                         box.kill()
                         reason = f"it changed on the host and could not be covered again ({error.strerror})"
                         block = Block(

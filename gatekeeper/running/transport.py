@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 from gatekeeper.data import table
+from gatekeeper.files import within_any
 from gatekeeper.network.hosts import PRIVATE, normalise_pattern
 from gatekeeper.network.remotes import Endpoint
 from gatekeeper.plants import sandbox_made_remotes
@@ -22,7 +23,7 @@ from gatekeeper.policy.model import Profile
 from gatekeeper.running import broker
 from gatekeeper.running.broker import Call
 from gatekeeper.running.grants import trusted_path
-from gatekeeper.running.remotes import Settings, as_variables, endpoints, trusted_settings
+from gatekeeper.running.remotes import Settings, as_variables, endpoints, is_about, trusted_settings
 from gatekeeper.running.sandboxes import PROXY_COMMAND, Sandboxes
 from gatekeeper.sandbox import known
 from gatekeeper.sandbox.layout import OURS
@@ -39,7 +40,7 @@ class Errand:
     profile: Profile
     environ: Mapping[str, str] = field(default_factory=dict)
     forbidden: Sequence[str] = ()
-    credential: Callable[[], bytes] | None = None
+    credential: Callable[[str], bytes] | None = None
 
 
 class Transport:
@@ -91,7 +92,7 @@ class Transport:
         return ""
 
     def _remotes(self, call: Call, approved: bool) -> "_Remotes | None":
-        """Those of the caller's repository, if no command can have written its config."""
+        """Those of the caller's repository, if it is the project's and no command can have written its config."""
         if self._git is None:
             return None
         claimed = {"GIT_DIR": call.environ["GIT_DIR"]} if "GIT_DIR" in call.environ else {}
@@ -99,14 +100,19 @@ class Transport:
         folders = self._on_host(asked, call.cwd, "", **claimed).split("\n")[:-1]
         if len(folders) != 2 or not self._trusted(folders[1] + "/config"):
             return None
-        common = os.path.realpath(folders[1])
+        own, common = map(os.path.realpath, folders)
+        if not within_any(common, (self._scene.places.workspace, *self._sandboxes.guard.writable)):
+            return None  # another project's
         asked = [self._git, "config", "-z", "--show-origin", "--list"]
         listing = self._on_host(asked, GIT_DIR=common, GIT_COMMON_DIR=common)
         # From here on nothing of ours reads the repository, where a command can still add files.
         settings = trusted_settings(listing, self._trusted)
+        per_worktree = dict(settings).get("extensions.worktreeconfig", "false").lower() != "false"
+        if per_worktree and os.path.lexists(extra := own + "/config.worktree") and not self._trusted(extra):
+            return None
         # A remote that a command added is one that a command chose, so a person must have seen the line.
         made = frozenset() if approved else sandbox_made_remotes(self._scene.places)
-        return _Remotes(os.path.realpath(folders[0]), common, settings, endpoints(settings, made))
+        return _Remotes(own, common, settings, endpoints(settings, made))
 
     def _trusted(self, path: str) -> bool:
         """Neither the file, nor a link or a folder on the way to it, can have been put there by a command."""
@@ -131,10 +137,12 @@ class Transport:
             replace(base, hosts=(*base.hosts, _grant(endpoint))),
             environ,
             forbidden=() if pushing else table("grants")["http"]["senders"],
-            credential=lambda: self._credential(url, endpoint, remotes),
+            credential=lambda question: self._credential(question, url, endpoint, remotes),
         )
 
-    def _credential(self, url: str, endpoint: Endpoint, remotes: "_Remotes") -> bytes:
+    def _credential(self, question: str, url: str, endpoint: Endpoint, remotes: "_Remotes") -> bytes:
+        if not is_about(question, endpoint):  # a redirect has led git elsewhere
+            return b""
         asked = [self._git or "git", "credential", "fill"]
         own = [
             ("credential.helper", ""),
@@ -158,7 +166,12 @@ class Transport:
             return None
         for endpoint in remotes.endpoints.values():
             named = f"{endpoint.user}@{endpoint.host}".removeprefix("@")
-            if (endpoint.scheme, named.lower(), endpoint.path) == ("ssh", destination.lower(), path):
+            same_port = str(endpoint.port) in call.argv if "-p" in call.argv else endpoint.port == 22
+            if same_port and (endpoint.scheme, named.lower(), endpoint.path) == (
+                "ssh",
+                destination.lower(),
+                path,
+            ):
                 break
         else:
             return None

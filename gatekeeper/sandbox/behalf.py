@@ -33,11 +33,8 @@ def _create(write: Write, layout: Layout) -> Performed | None:
     with _folder_of(path) as (folder, name):
         if write.operation == "mkdir":
             os.mkdir(name, mode, dir_fd=folder)
-        elif path not in layout.awaited:
+        elif path not in layout.awaited or write.operation == "symlink":  # the next grant would follow it
             return None
-        elif write.operation == "symlink":
-            os.symlink(write.source or "", name, dir_fd=folder)
-            return Performed()
         elif write.operation == "open":
             fd = os.open(name, write.flags & _OPEN_FLAGS | os.O_NOFOLLOW, mode, dir_fd=folder)
         else:

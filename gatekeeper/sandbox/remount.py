@@ -29,6 +29,13 @@ def uncovered(pid: int, paths: Iterable[str], hidden: bool) -> list[str]:
     return found
 
 
+def has_mounts(pid: int) -> bool:
+    try:
+        return bool(os.readlink(f"/proc/{pid}/ns/mnt"))
+    except (FileNotFoundError, ProcessLookupError, PermissionError):  # as /proc answers for the dying
+        return False
+
+
 def cover(pid: int, path: str, hidden: bool) -> None:
     """Raises OSError where it cannot be done; the sandbox must then be stopped."""
     if hidden and os.path.isdir(path):

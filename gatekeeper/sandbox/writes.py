@@ -204,8 +204,8 @@ class Writes:
 
 
 def _stands_alone(write: Write, path: str) -> bool:
-    """False for a removal, and for a draft or a lock that will be renamed or removed."""
+    """False for a link, a removal, and for a draft or a lock that will be renamed or removed."""
     if write.operation == "rename":
         return path == write.path and not os.path.lexists(path)
     draft = known.listed("drafts", path) or (write.flags & os.O_EXCL and write.mode == 0o600)
-    return write.operation in ("mkdir", "symlink") or (write.operation == "open" and not draft)
+    return write.operation == "mkdir" or (write.operation == "open" and not draft)

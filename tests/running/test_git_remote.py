@@ -11,6 +11,9 @@ import threading
 
 import pytest
 
+from gatekeeper.network.remotes import remote_endpoint
+from gatekeeper.running.remotes import is_about
+
 PASSWORD = "fake-password"
 HOOK = """#!/bin/sh
 {{ echo hook ran; cat ~/.git-credentials ~/.ssh/key; env; ssh-add -l; curl -sm 5 {url}/reached
@@ -194,3 +197,25 @@ def test_a_repository_that_borrows_the_config_runs_nothing_on_the_host(cloned):
     assert not (cloned.outside / "ran").exists()
     cloned.host("sh plant ~/r; cd ~/r; git fetch origin", check=False, env={"GIT_TERMINAL_PROMPT": "0"})
     assert (cloned.outside / "ran").exists()
+
+
+def test_another_projects_remote_is_out_of_reach(cloned):
+    other = cloned.outside / "other"
+    cloned.host(f"git init -q {other}; git -C {other} remote add origin {cloned.url}")
+    line = f"cd {other} && git ls-remote origin"
+    assert "refs/heads/main" in cloned.host(line).stdout
+    assert cloned.run(line).stdout == ""
+
+
+@pytest.mark.parametrize(
+    ("question", "answered"),
+    [
+        ("protocol=https\nhost=forge.test\n", True),
+        ("protocol=https\nhost=forge.test:443\n", True),
+        ("protocol=https\nhost=other.test\n", False),
+        ("protocol=http\nhost=forge.test\n", False),
+        ("", False),
+    ],
+)
+def test_a_password_is_for_its_own_server(question, answered):
+    assert is_about(question, remote_endpoint("https://forge.test/a.git")) == answered

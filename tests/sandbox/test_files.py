@@ -67,7 +67,7 @@ def test_a_write_outside_is_blocked_named_and_lifted_by_its_fix(make_project, li
         ("mkdir ~/new && touch ~/new/a", "new"),
         ("cp file ~/new", "new"),
         ("mv file ~/new", "new"),
-        ("ln -s file ~/new", "new"),
+        ("ln -s file ~/new", ""),
         ("echo x >> ~/old", "old"),
         ("git config --global user.name Other", ""),
         ("sed -i s/o/n/ ~/old", ""),
@@ -99,6 +99,12 @@ def test_a_planted_link_does_not_take_a_grant_elsewhere(project):
     assert os.listdir(project.outside) == []
     project.host(f"ln -s {project.outside} ~/mine")
     project.ok("touch out/x", "--allow-write", "~/mine")
+
+
+def test_a_granted_path_cannot_be_made_a_link(project):
+    grant = ("--allow-write", project.outside / "new")
+    assert project.run(f"ln -s ~ {project.outside}/new", *grant).returncode == 1
+    assert project.run("touch ~/x", *grant).returncode == 1
 
 
 def test_a_granted_protected_file_can_be_replaced(project):
@@ -141,7 +147,9 @@ def test_a_second_mount_of_a_store_is_hidden_too(make_project):
     assert (done.returncode, done.stdout) == (1, "")
 
 
-def test_a_command_cannot_uncover_the_env_file_for_the_next(project):
+@pytest.mark.parametrize("state", ["", "/proc/nowhere"])
+def test_a_command_cannot_uncover_the_env_file_for_the_next(project, state):
+    project.env["XDG_STATE_HOME"] = state
     project.write(".env", SECRET)
     project.write(".gitignore", ".env\n")
     assert "stays hidden" in project.run(": > .gitignore").stderr

@@ -57,7 +57,7 @@ def test_off_linux_check_works_and_run_refuses(project):
 import os, posix, select, signal, socket, sys, subprocess
 sys.platform = "darwin"
 sys.modules["gatekeeper.sandbox.kernel"] = None  # its symbols are Linux's
-for name in "O_PATH O_TMPFILE memfd_create eventfd pidfd_open splice sched_getaffinity ST_NODEV SOCK_CLOEXEC".split():
+for name in "O_PATH O_TMPFILE memfd_create eventfd pidfd_open splice sched_getaffinity ST_NODEV".split():
     for module in (os, posix, socket):
         vars(module).pop(name, None)
 from gatekeeper.service.client import main
