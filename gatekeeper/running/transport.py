@@ -92,7 +92,7 @@ class Transport:
         return ""
 
     def _remotes(self, call: Call, approved: bool) -> "_Remotes | None":
-        """Those of the caller's repository, if it is the project's and no command can have written its config."""
+        """Those of the caller's repository, if it is the project's and no command can write its config."""
         if self._git is None:
             return None
         claimed = {"GIT_DIR": call.environ["GIT_DIR"]} if "GIT_DIR" in call.environ else {}

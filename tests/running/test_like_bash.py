@@ -117,7 +117,7 @@ def test_a_program_gets_a_terminal_of_its_own(project):
         return child.match[1] == "100 30"
 
     eventually(resized)
-    child.sendline("exit(3)")
+    child.sendline("os._exit(3)")  # the prompt of Python 3.13.0 turns exit(3) into 1
     assert status_of(child) == 3
 
 
