@@ -65,10 +65,14 @@ def medians(
     return [statistics.median(each) for each in times]
 
 
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1000:.3g} ms"
+
+
 def report(work: str, ours: float, peer: str, theirs: float, target: float) -> None:
     verdict = "met" if ours / theirs <= target else "MISSED"
     print(
-        f"| {work} | {ours * 1000:.4g} ms | {peer}: {theirs * 1000:.4g} ms "
+        f"| {work} | {duration(ours)} | {peer}: {duration(theirs)} "
         f"| {ours / theirs:.2f} | {target} | {verdict} |",
         flush=True,
     )
