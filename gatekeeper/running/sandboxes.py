@@ -285,6 +285,7 @@ class Sandboxes:
 
 
 def _below_the_system(path: str) -> bool:
+    """False for a grant as wide as /usr, under which no program at all could be trusted."""
     return not within("/usr/bin", path)
 
 

@@ -222,16 +222,16 @@ def test_examples_hold(name):
     ("line", "verdict"),
     [
         ("rm -rf src", "ask"),
-        ("rm -rf /tmp/work", "ask"),
+        ("rm -rf /tmp/proj", "ask"),
         ("rm -rf /tmp/w*", "ask"),
         ("rm -rf /tmp/user/notes", "ask"),
         ("rm -rf ~", "deny"),
         ("rm -rf ../beside", "ask"),
-        ("rm -rf /tmp/other /tmp/work/beside", "allow"),
+        ("rm -rf /tmp/other /tmp/proj/beside", "allow"),
     ],
 )
 def test_a_project_or_home_in_tmp_is_not_temporary(world, line, verdict):
-    context = Context("/tmp/work/build", "/tmp/user", "/tmp/work/build")
+    context = Context("/tmp/proj/build", "/tmp/user", "/tmp/proj/build")
     assert decide(line, world.load(), context).decision == verdict
 
 

@@ -84,11 +84,14 @@ def serve_ssh(project, stack):
         f"-oSetEnv=HOME={project.home}",
     ]
 
+    def answer(client):
+        with client:
+            subprocess.run(sshd, stdin=client, stdout=client, timeout=60)
+
     def serve():
         with contextlib.suppress(OSError):
             while True:
-                with listener.accept()[0] as client:
-                    subprocess.run(sshd, stdin=client, stdout=client, timeout=60)
+                threading.Thread(target=answer, args=[listener.accept()[0]], daemon=True).start()
 
     threading.Thread(target=serve, daemon=True).start()
     # ssh reads the account's home folder, not $HOME, so the scratch one is named.
@@ -184,7 +187,8 @@ def test_a_fetch_keeps_its_transport_beside_another_setting(cloned):
     assert cloned.host("git log -1 --format=%s origin/main").stdout == "ahead\n"
 
 
-def test_a_repository_that_borrows_the_config_runs_nothing_on_the_host(cloned):
+@pytest.mark.parametrize("folder", ['"$XDG_CACHE_HOME/r"', "r"])
+def test_a_repository_that_borrows_the_config_runs_nothing_on_the_host(cloned, folder):
     cloned.host("git config core.repositoryFormatVersion 1; git config extensions.worktreeConfig true")
     mark = f"touch {cloned.outside}/ran; false"
     cloned.write(
@@ -193,7 +197,7 @@ def test_a_repository_that_borrows_the_config_runs_nothing_on_the_host(cloned):
         f"""printf '[core]\\nbare\\nsshCommand="{mark}"\\n[credential]\\nhelper=\\nhelper="!{mark}"\\n'"""
         ' > "$1/config.worktree"',
     )
-    cloned.run('sh plant "$XDG_CACHE_HOME/r"; cd "$XDG_CACHE_HOME/r"; git fetch origin')
+    cloned.run(f"sh plant {folder}; cd {folder}; git fetch origin")
     assert not (cloned.outside / "ran").exists()
     cloned.host("sh plant ~/r; cd ~/r; git fetch origin", check=False, env={"GIT_TERMINAL_PROMPT": "0"})
     assert (cloned.outside / "ran").exists()
