@@ -223,7 +223,7 @@ def test_examples_hold(name):
     [
         ("rm -rf src", "ask"),
         ("rm -rf /tmp/proj", "ask"),
-        ("rm -rf /tmp/w*", "ask"),
+        ("rm -rf /tmp/p*", "ask"),
         ("rm -rf /tmp/user/notes", "ask"),
         ("rm -rf ~", "deny"),
         ("rm -rf ../beside", "ask"),
