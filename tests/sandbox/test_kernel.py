@@ -118,3 +118,21 @@ def test_the_process_limit_holds_or_is_an_error(project):
     else:
         assert (done.returncode, done.stdout) == (1, "1\n")
         assert "BlockingIOError" in done.stderr
+
+
+def test_arm64_has_every_call_that_we_name_but_the_old_forms():
+    calls = (*seccomp.REFUSED, *seccomp.UNWATCHABLE, *seccomp.SOCKET_KINDS, *seccomp.SOCKET_USES)
+    names = {call.name for call in (*calls, *seccomp.WRITES, *seccomp.PROGRAMS)}
+    absent = {name for name in names if pyseccomp.resolve_syscall(pyseccomp.Arch.AARCH64, name) < 0}
+    assert absent == {
+        "open",
+        "creat",
+        "mkdir",
+        "rmdir",
+        "unlink",
+        "rename",
+        "link",
+        "symlink",
+        "mknod",
+        "chmod",
+    }
