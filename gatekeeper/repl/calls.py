@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import tempfile
 from collections.abc import Iterator, Sequence
 
 from gatekeeper.caller import Caller
@@ -45,7 +46,7 @@ class Calls:
 
     def output(self, argv: Sequence[str], cwd: str = "/") -> tuple[int, bytes]:
         """The status and the output of a call that has no terminal, and whose errors do not matter."""
-        with open(os.devnull, "r+b") as nothing, open(os.memfd_create("output"), "rb") as out:
+        with open(os.devnull, "r+b") as nothing, tempfile.TemporaryFile() as out:
             try:
                 status = self.call(argv, {0: nothing.fileno(), 1: out.fileno(), 2: nothing.fileno()}, cwd)
             except client.ServiceDied:
