@@ -134,19 +134,14 @@ class Line:
         with contextlib.ExitStack() as until_started:
             until_started.callback(streams.started)
 
-            def hand_in(fd: int) -> int:
-                number = spawn.free_numbers(fds, 1)[0]
-                fds[number] = fd
-                return number
-
             def hand_in_bytes(data: bytes, kept: contextlib.ExitStack = until_started) -> int:
                 fd = kernel.memory_file(data)
                 kept.callback(os.close, fd)
-                return hand_in(fd)
+                return spawn.hand_in(fds, fd)
 
             if decision.base.remote or any(segment.anchor is not None for segment in decision.segments):
                 segments = Segments(self.text, decision, sandbox, self._supervisor)
-                channel = hand_in(until_started.enter_context(segments.channel(segments.handle)))
+                channel = spawn.hand_in(fds, until_started.enter_context(segments.channel(segments.handle)))
                 files[broker.STUB] = script = broker.stub_script(channel)
                 stub = broker.STUB if sandbox.confinement else f"/dev/fd/{hand_in_bytes(script)}"
                 text = with_stubs(text, decision, stub)

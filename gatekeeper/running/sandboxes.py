@@ -82,9 +82,10 @@ class Sandboxes:
         places = self.scene.places
         granted = (os.path.realpath(path) for profile in self._profiles for path in profile.write)
         roots = [*self._roots, places.tool_cache, *granted]
+        without_tmp = roots[1:]  # /tmp does not make a home folder inside it writable
 
-        def exposed(folder: str) -> bool:  # /tmp does not make the home folder writable
-            return within_any(folder, roots[within(folder, places.home) :])
+        def exposed(folder: str) -> bool:
+            return within_any(folder, without_tmp if within(folder, places.home) else roots)
 
         return [real for path in grants if (real := survey.resolve(path, exposed)) is not None]
 

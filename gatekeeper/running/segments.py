@@ -133,9 +133,7 @@ class Segments:
     def _channel_in(self, call: Call, handle: Callable[[Call], int | None]) -> Iterator[int]:
         """Add a channel to the descriptors of what `call` will start, and give its number there."""
         with self.channel(handle) as channel:
-            number = spawn.free_numbers(call.fds, 1)[0]
-            call.fds[number] = os.dup(channel)
-            yield number
+            yield spawn.hand_in(call.fds, os.dup(channel))
 
     @contextlib.contextmanager
     def _reaching(self, segment: Segment) -> Iterator[None]:
@@ -168,9 +166,9 @@ class Segments:
         for name in dropped:
             reason = "it could steer a program that has a grant, so it was not passed on"
             block = Block("env", name, segment.text, reason, grant_fix("env", name))
-            (self._sandboxes.reporter.report if name in segment.text else self._sandboxes.reporter.suspect)(
-                block
-            )
+            reporter = self._sandboxes.reporter
+            tell = reporter.report if name in segment.text else reporter.suspect
+            tell(block)
         unset = self._base.environ.keys() - call.environ.keys()
         environ = {k: v for k, v in sandbox.environ.items() if k not in unset or not harmless_variable(k)}
         folders = grants.trusted_path(self._scene.environ, self._sandboxes.plantable)

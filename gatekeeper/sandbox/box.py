@@ -10,6 +10,7 @@ import socket
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.sandbox import kernel, seccomp, spawn
@@ -120,11 +121,7 @@ class Box(Process):
     def _spawn(self, filters: seccomp.Filters, control: int, info: int, noise: int) -> tuple[int, list[int]]:
         launch, confinement = self.launch, self.confinement
         fds = dict(launch.fds)
-
-        def number_for(fd: int) -> int:
-            number = spawn.free_numbers(fds, 1)[0]
-            fds[number] = fd
-            return number
+        number_for = partial(spawn.hand_in, fds)
 
         with contextlib.ExitStack() as stack:
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import gc
+import itertools
 import os
 import resource
 import signal
@@ -113,6 +114,8 @@ def inherit(launch: Launch, fds: Mapping[int, int], report: socket.socket) -> No
             resource.setrlimit(which, limits)
 
 
-def free_numbers(taken: Mapping[int, int], count: int) -> list[int]:
-    """Descriptor numbers of our own, clear of those that scripts pick and those that bash hands out."""
-    return [number for number in range(100, 100 + count + len(taken)) if number not in taken][:count]
+def hand_in(fds: dict[int, int], fd: int) -> int:
+    """Add `fd` to `fds` under a number clear of those that scripts pick and bash hands out, and return it."""
+    number = next(number for number in itertools.count(100) if number not in fds)
+    fds[number] = fd
+    return number
