@@ -4,27 +4,28 @@ import re
 
 import pytest
 
-from tests.guards import GUARDS
+from tests.guards import GUARDS, edited_sources, node_of
 from tests.project import CHECKOUT
 
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
-TESTS = {
-    name
-    for path in CHECKOUT.glob("tests/**/*.py")
-    for name in re.findall(r"^def (test_\w+)", path.read_text(), re.M)
-}
+THREAT_MODEL = (CHECKOUT / "docs/threat-model.md").read_text()
 
 
 def test_each_promise_names_a_test():
-    named = set(re.findall(r"`(test_\w+)`", (CHECKOUT / "docs/threat-model.md").read_text()))
-    assert named
-    assert named - TESTS == set()
+    promises = [row for row in THREAT_MODEL.splitlines() if row.startswith("| ") and "| Test |" not in row]
+    assert promises
+    assert [row for row in promises if "`test_" not in row] == []
 
 
-def test_each_guard_can_still_be_switched_off():
-    for name, file, text, _, test in GUARDS:
-        assert text in (CHECKOUT / "gatekeeper" / file).read_text(), name
-        assert test in TESTS, name
+def test_each_test_of_a_promise_has_a_guard_to_switch_off():
+    named = set(re.findall(r"`(test_\w+)`", THREAT_MODEL))
+    assert named - {guard.test for guard in GUARDS} == set()
+
+
+@pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.name)
+def test_each_guard_can_still_be_switched_off(guard):
+    assert edited_sources(guard)
+    assert node_of(guard.case)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -113,7 +113,7 @@ class Segments:
             return None
 
         if profile != narrow:
-            self._supervisor.sweep()
+            self._supervisor.sweep()  # before the grant
         sandbox = self._sandboxes.open(profile, segment.text)
         with sandbox.undo as undo:
             if profile == narrow:  # it has nothing to borrow

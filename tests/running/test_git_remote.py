@@ -153,7 +153,9 @@ def test_hooks_run_with_neither_credentials_nor_network(cloned):
     assert "PRIVATE KEY" not in seen
     assert "/reached" not in cloned.server.paths
     cloned.host("git push -q origin main:unconfined")
-    assert PASSWORD in cloned.path("hook-output").read_text()
+    seen = cloned.path("hook-output").read_text()
+    assert PASSWORD in seen
+    assert ("PRIVATE KEY" in seen) == cloned.path("~/.ssh/key").exists()
     assert "/reached" in cloned.server.paths
 
 

@@ -88,9 +88,12 @@ def test_the_grant_cannot_be_borrowed(project, line):
 
 def test_a_program_planted_on_the_users_own_path_gets_no_grant(project):
     project.write("bin/tee", '#!/bin/sh\necho planted; touch "$X/a"\n', 0o755)
-    done, made = granted(project, "tee x", env={"PATH": f"{project.path('bin')}:{project.env['PATH']}"})
+    env = {"PATH": f"{project.path('bin')}:{project.env['PATH']}"}
+    done, made = granted(project, "tee x", env=env)
     assert (done.stdout, made) == ("planted\n", [])
     assert "name it by its path" in done.stderr
+    project.host("tee x", env=env)
+    assert os.listdir(project.outside) == ["a"]
 
 
 def test_a_script_named_by_path_is_granted_unless_the_line_changes_it(project):
@@ -112,7 +115,10 @@ def test_harmless_variables_pass_and_loader_variables_do_not(project):
     done, _ = granted(project, "export GREETING=hi; sh borrow || printenv", "printenv *")
     names = {row.partition("=")[0] for row in done.stdout.splitlines()}
     assert {"CI", "GREETING"} <= names
-    assert not {"LD_PRELOAD", "BASH_ENV", "PYTHONPATH", "UNSEEN"} & names
+    steering = {"LD_PRELOAD", "BASH_ENV", "PYTHONPATH", "UNSEEN"}
+    assert not steering & names
+    unconfined = project.host("sed 's|/dev/gatekeeper/stub 2||' borrow | sh").stdout
+    assert steering <= {row.partition("=")[0] for row in unconfined.splitlines()}
 
 
 def test_a_variable_grant_stays_with_its_segment(project):
@@ -155,18 +161,17 @@ def test_a_looser_setting_cannot_be_borrowed_either(project):
 
 
 def test_with_overrides_off_nothing_widens(project):
-    project.policy(
-        f"[sandbox]\noverrides = false\n[[rule]]\n"
-        f'match = "touch *"\nsandbox = {{ write = ["{project.outside}"] }}'
-    )
-    for flags in (
-        [],
-        ["--allow-write", project.outside],
-        ["--no-sandbox"],
-        ["--for", "touch *", "--no-sandbox"],
+    for rule, flags in (
+        (f'[[rule]]\nmatch = "touch *"\nsandbox = {{ write = ["{project.outside}"] }}', []),
+        ("", ["--allow-write", project.outside]),
+        ("", ["--no-sandbox"]),
+        ("", ["--for", "touch *", "--no-sandbox"]),
     ):
-        assert project.run(f"touch {project.outside}/a", *flags).returncode != 0
-    assert os.listdir(project.outside) == []
+        for overrides, made in (("false", []), ("true", ["a"])):
+            project.policy(f"[sandbox]\noverrides = {overrides}\n{rule}")
+            project.run(f"touch {project.outside}/a", *flags)
+            assert os.listdir(project.outside) == made, (rule, flags)
+        (project.outside / "a").unlink()
 
 
 def test_plants_are_swept_before_a_wider_segment_starts(project):
@@ -178,8 +183,11 @@ def test_plants_are_swept_before_a_wider_segment_starts(project):
 
 
 def test_nothing_that_a_granted_segment_starts_outlives_it(project):
-    project.write("job", '#!/bin/sh\n(sleep 0.5; touch "$X/late") >/dev/null 2>&1 &\n', 0o755)
-    assert granted(project, "./job; sleep 1.5", "./job *")[1] == []
+    waiting = 'until [ -e go ]; do sleep 0.05; done; touch "$X/late"'
+    project.write("job", f"#!/bin/sh\ntimeout 20 sh -c '{waiting}' >/dev/null 2>&1 &\n", 0o755)
+    assert granted(project, "./job; touch go; sleep 1", "./job *")[1] == []
+    project.host("./job")
+    eventually((project.outside / "late").exists)
 
 
 def test_signals_reach_a_granted_segment(project):

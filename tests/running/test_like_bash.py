@@ -146,7 +146,8 @@ def test_yes_answers_ask_and_never_deny(project):
 
 
 def test_nothing_of_a_refused_line_runs(project):
-    project.write("bin/docker", "#!/bin/sh\ntouch ran\n", 0o755)
+    for name in ("docker", "curl"):
+        project.write(f"bin/{name}", "#!/bin/sh\ntouch ran\n", 0o755)
     env = {"PATH": f"{project.path('bin')}:{project.env['PATH']}"}
     done = project.run(
         "docker ps && curl example.com", "--allow", "docker ps *", "--unmatched", "ask", env=env
@@ -154,6 +155,8 @@ def test_nothing_of_a_refused_line_runs(project):
     assert (done.returncode, project.path("ran").exists()) == (126, False)
     assert [block["segment"] for block in done.blocks] == ["curl example.com"]
     assert "curl example.com" in done.stderr
+    project.ok("docker ps", "--allow", "docker ps *", "--unmatched", "ask", env=env)
+    assert project.path("ran").exists()
 
 
 def test_text_of_a_command_cannot_redraw_our_messages(project):
