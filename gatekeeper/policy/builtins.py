@@ -113,7 +113,7 @@ class Effects:
             targets = union(operands[0].values, ANYTHING)
         else:
             targets = state.get("OLDPWD") if operands[0].text == "-" else operands[0].values
-        state.spend(sum(map(len, old)) * len(targets))
+        state.budget.characters.spend(sum(map(len, old)) * len(targets))
         new = union(tuple(_entered(folder, target) for folder in old for target in targets))
         # After `cd missing; rm -rf *` the shell is still where it was.
         if not all(self._exists(folder, state) for folder in new):

@@ -17,10 +17,6 @@ Role = Literal["program", "shell", "harmless", "function", "wrapper"]
 _NO_IDS: frozenset[int] = frozenset()
 
 
-class TooMuch(Exception):
-    """The line is past a limit. The message says which."""
-
-
 class Node:
     """One command of a script, in the graph of what feeds what."""
 
@@ -68,6 +64,22 @@ class Call:
         self.node = node or Node()
         self.name = self.texts[0].rpartition("/")[2] if args else ""
         self.literal = not [arg for arg in args if arg.glob or not arg.literal]
+
+    def inherit(self, parent: "Call") -> None:
+        """Take on what holds for all that the wrapper `parent` runs."""
+        self.parent, self.depth = parent, parent.depth + 1
+        self.repeats, self.background = parent.repeats, parent.background
+        self.placeholders, self.unpassed = parent.placeholders, parent.unpassed
+        self.behind = parent.behind or (parent if parent.covers else None)
+        self.steered, self.finder = parent.steered, parent.finder
+        if not parent.from_system:
+            self.steered = self.steered or f"{parent.texts[0]} is not the system's wrapper"
+
+    def make_wrapper(self, *, transparent: bool) -> None:
+        """A `transparent` one needs no rule of its own, if it is the system's."""
+        self.wraps = True
+        if transparent and self.from_system and not (self.steered and self.role == "program"):
+            self.role = "wrapper"
 
     @property
     def reading(self) -> Reading:

@@ -1,15 +1,18 @@
 """A line and a policy to a decision. Pure."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 from gatekeeper.blocks import Block, Kind, grant_fix
 from gatekeeper.files import within_any
-from gatekeeper.policy.calls import Call, TooMuch
+from gatekeeper.policy.calls import Call
 from gatekeeper.policy.grants import Grants, Plan
+from gatekeeper.policy.limits import TooMuch
 from gatekeeper.policy.loading import Policy
+from gatekeeper.policy.matching import Matcher
 from gatekeeper.policy.model import STRICTNESS, Context, Decision, Profile, Segment, Verdict
 from gatekeeper.policy.reads import Reads
 from gatekeeper.policy.verdicts import Judge, Ruling, exact_pattern
@@ -17,6 +20,7 @@ from gatekeeper.policy.walk import Walk
 from gatekeeper.shell import MAX_LENGTH
 from gatekeeper.shell.model import ParseError
 
+_OPENING = 32 << 10  # characters
 _SPLIT_IT = "Split the line into smaller commands, or put the text in a file."
 
 
@@ -32,16 +36,38 @@ class Judged(NamedTuple):
 
 def decide(line: str, policy: Policy, context: Context) -> Decision:
     """Judge every command of `line`. No text makes it raise."""
-    try:
-        decision = _decide(line, policy, context)
-    except (ParseError, TooMuch, RecursionError) as error:
-        decision = _unread(line, error, policy, context)
+    decision = _decide_or_refuse(line, policy, context)
     if policy.refusal is None:
         return decision
     reason, fix = policy.refusal
     refusal = _whole_line(line, Ruling("deny", reason, "flags", fix=fix), "rule", decision.base)
-    segments = (refusal, *decision.segments)
-    return Decision("deny", decision.parsed, segments, decision.base, decision.variables, decision.notes)
+    return replace(decision, decision="deny", segments=(refusal, *decision.segments))
+
+
+def _decide_or_refuse(line: str, policy: Policy, context: Context) -> Decision:
+    try:
+        _try_opening(line, policy, context)
+        return _decide(line, policy, context)
+    except ParseError as error:
+        if not error.limit:
+            return _unparsed(line, error, policy, context)
+        cause = str(error)
+    except TooMuch as error:
+        cause = str(error)
+    except RecursionError:
+        cause = "the line nests too deeply"
+    except MemoryError:  # what was built is freed only once this clause ends
+        cause = "there is not enough memory to judge the line"
+    return _unread(line, Ruling("deny", cause, fix=_SPLIT_IT), "limit", policy, context)
+
+
+def _try_opening(line: str, policy: Policy, context: Context) -> None:
+    """Raise TooMuch if a long line's beginning is past a limit by itself, before the rest costs seconds."""
+    if not 2 * _OPENING < len(line) <= MAX_LENGTH:
+        return
+    ends = (line.rfind(mark, _OPENING // 2, _OPENING) for mark in "\n; $")
+    with suppress(ParseError):  # the cut fell inside a quote or a compound command
+        _decide(line[: next((end for end in ends if end > 0), 0)], policy, context)
 
 
 def _decide(line: str, policy: Policy, context: Context) -> Decision:
@@ -116,17 +142,16 @@ def _read_fix(path: str, call: Call | None, sandbox: Profile, policy: Policy) ->
     return f"--for {shlex.quote(pattern)} {grant_fix('read', path)}"
 
 
-def _unread(line: str, error: Exception, policy: Policy, context: Context) -> Decision:
-    grants = Grants(policy, Judge(policy, context).matcher)
+def _unparsed(line: str, error: ParseError, policy: Policy, context: Context) -> Decision:
+    ruling = Ruling("ask", f"the line cannot be parsed: {error}")
+    if policy.unmatched == "deny":
+        ruling = ruling._replace(verdict="deny", fix="Mend its syntax.")
+    return _unread(line, ruling, "rule", policy, context)
+
+
+def _unread(line: str, ruling: Ruling, kind: Kind, policy: Policy, context: Context) -> Decision:
+    grants = Grants(policy, Matcher(context))
     grants.tighten_for_anything()
-    kind: Kind = "rule"
-    if not isinstance(error, ParseError) or error.limit:
-        cause = "the line nests too deeply" if isinstance(error, RecursionError) else str(error)
-        kind, ruling = "limit", Ruling("deny", cause, fix=_SPLIT_IT)
-    elif policy.unmatched == "deny":
-        ruling = Ruling("deny", f"the line cannot be parsed: {error}", fix="Mend its syntax.")
-    else:
-        ruling = Ruling("ask", f"the line cannot be parsed: {error}")
     segment = _whole_line(line, ruling, kind, grants.base)
     return Decision(ruling.verdict, False, (segment,), grants.base, notes=(*policy.notes, *grants.notes))
 

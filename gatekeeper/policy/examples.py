@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gatekeeper.policy.calls import TooMuch
+from gatekeeper.policy.limits import TooMuch
 from gatekeeper.policy.matching import Match, Matcher
 from gatekeeper.policy.model import Context, Profile
 from gatekeeper.policy.profiles import split

@@ -1,7 +1,7 @@
 """What a word may expand to, as far as the line itself shows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice, product
 from typing import NamedTuple
 
@@ -40,7 +40,17 @@ def literal_args(argv: Sequence[str]) -> list[Arg]:
     return [Arg(text, (text,)) for text in argv]
 
 
-def expand(word: Word, state: State) -> list[Arg]:
+def expand_all(words: Iterable[Word], state: State) -> list[Arg]:
+    args: list[Arg] = []
+    for word in words:
+        made = _expand(word, state)
+        args += made
+        if len(made) > 1:
+            state.budget.added_words.spend(len(made) - 1)
+    return args
+
+
+def _expand(word: Word, state: State) -> list[Arg]:
     """The arguments that `word` becomes."""
     if word.value is not None and not word.braces:
         return [Arg(word.value, (word.value,), True, word.glob, False, word)]
@@ -59,7 +69,7 @@ def expand(word: Word, state: State) -> list[Arg]:
             literal &= "HOME" not in state.values and part.text == "~"
         elif part.kind != "text":
             literal = False
-            state.spend(sum(map(len, values)))
+            state.budget.characters.spend(sum(map(len, values)))
             splits |= may_split(part) and any(UNKNOWN in value for value in values)
             if not part.quoted:
                 glob |= any(_GLOB.search(value) for value in values)
@@ -98,7 +108,7 @@ def _reread(text: str, state: State) -> list[Values] | None:
         word.braces and (".." in word.text or word.text.count("{") > 1) for word in words
     ):
         return None
-    return [arg.values for word in words for arg in expand(word, state)]
+    return [arg.values for word in words for arg in _expand(word, state)]
 
 
 def may_split(part: Part) -> bool:
@@ -112,7 +122,7 @@ def _joined(choices: list[Values], state: State) -> Values:
     combinations = list(islice(product(*choices), MAX_VALUES + 1 if len(choices) < 64 else 2))
     if len(combinations) > 1:  # `union` would not keep these
         combinations = [p if sum(map(len, p)) <= MAX_VALUE_LENGTH else ANYTHING for p in combinations]
-    state.spend(sum(len(part) for parts in combinations for part in parts))
+    state.budget.characters.spend(sum(len(part) for parts in combinations for part in parts))
     texts = tuple("".join(parts) for parts in combinations)
     if len(texts) == 1:
         return texts
@@ -125,7 +135,7 @@ def _fields(text: str, word: Word, state: State, literal: bool) -> Values:
         texts = expand_braces(text)
         if texts is None:
             return ANYTHING
-        state.spend(sum(map(len, texts)))
+        state.budget.characters.spend(sum(map(len, texts)))
         if word.text.startswith("{"):  # bash looks for a tilde again in each new word
             texts = [state.get("HOME")[0] + t[1:] if t.split("/")[0] == "~" else t for t in texts]
         texts = [text.translate(UNSHIELD) for text in texts]

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from gatekeeper.blocks import Block
 from gatekeeper.policy.braces import SHIELD, UNSHIELD, expand_braces
-from gatekeeper.policy.calls import Call, TooMuch
+from gatekeeper.policy.calls import Call
 from gatekeeper.policy.deciding import Judged
 from gatekeeper.policy.expansion import literal_args, may_split
+from gatekeeper.policy.limits import TooMuch
 from gatekeeper.policy.loading import Policy
 from gatekeeper.policy.matching import Match, Matcher
 from gatekeeper.policy.model import STRICTNESS, Context, Segment

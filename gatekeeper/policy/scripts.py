@@ -151,6 +151,14 @@ def surely_defined(text: str, script: Script) -> dict[str, int]:
     return sure
 
 
+def is_defined(name: str, call: Call) -> bool:
+    """Whether the function surely exists when `call` runs. `eval` and `trap` see those around them."""
+    node = call.node
+    if node.command is not None and node.functions.get(name, node.command.start) < node.command.start:
+        return True
+    return call.parent is not None and call.parent.name in ("eval", "trap") and is_defined(name, call.parent)
+
+
 def _probe(before: str, after: str) -> Command | None:
     """A command put between two texts, or None where it would not be one."""
     try:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
+from gatekeeper.policy.limits import Budget
 from gatekeeper.policy.model import Context
 from gatekeeper.policy.variables import harmless_variable, steers
 from gatekeeper.policy.wildcards import UNKNOWN
-from gatekeeper.shell.model import ParseError
 
 Values = tuple[str, ...]
 # How long a conditional change is sure: to the end of its `&&` chain, or of its branch.
@@ -20,7 +20,6 @@ ANYTHING: Values = (UNKNOWN,)
 FOLDER = "."  # the current folder is tracked as a variable that no line can name
 MAX_VALUES = 64
 MAX_VALUE_LENGTH = 4096
-MAX_EXPANDED = 32 << 20  # characters that following one line's variables, braces and folders may produce
 _MAX_VARIABLES = 128
 
 _BRANCH_END = re.compile(r"\b(?:fi|done|else|elif|esac)\b|;;|;&|\}")
@@ -35,9 +34,9 @@ def union(*groups: Values) -> Values:
 class State:
     """One shell, or subshell."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, budget: Budget) -> None:
         self.context = context
-        self._expanded = [0]  # shared with every copy
+        self.budget = budget  # the whole line's
         self.values: dict[str, Values] = {FOLDER: (context.cwd,)}
         self.unsure: dict[tuple[str, Scope], Values] = {}  # what a variable is if its change was skipped
         self.arrays: Mapping[str, Values] = {}  # the elements that each array was given
@@ -52,12 +51,6 @@ class State:
         other = State.__new__(State)
         other.__dict__.update(self.__dict__, values=dict(self.values), unsure=dict(self.unsure))
         return other
-
-    def spend(self, characters: int) -> None:
-        """A few characters, such as `$x` or `cd a`, can stand for many long values, which are all kept."""
-        self._expanded[0] += characters
-        if self._expanded[0] > MAX_EXPANDED:
-            raise ParseError(f"the line expands to more than {MAX_EXPANDED:,} characters", limit=True)
 
     def for_new_shell(self, program: str) -> "State":
         """A child process sees only what was exported."""

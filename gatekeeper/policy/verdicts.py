@@ -4,14 +4,13 @@ import re
 import shlex
 from typing import NamedTuple
 
-from gatekeeper.policy.calls import Call, TooMuch
+from gatekeeper.policy.calls import Call
+from gatekeeper.policy.limits import trials
 from gatekeeper.policy.loading import Policy
 from gatekeeper.policy.matching import Match, Matcher
 from gatekeeper.policy.model import STRICTNESS, Context, Verdict
 from gatekeeper.policy.rules import REDIRECTION, Entry, Pattern
 from gatekeeper.policy.wildcards import UNKNOWN, WILD, fits
-
-MAX_TRIALS = 1_000_000  # patterns tried on one line
 
 _NEEDS_NO_RULE = {
     "harmless": "a harmless builtin",
@@ -37,7 +36,7 @@ class Judge:
     def __init__(self, policy: Policy, context: Context) -> None:
         self.policy = policy
         self.matcher = Matcher(context)
-        self._trials = 0
+        self._trials = trials()
         self._known: dict[tuple[object, ...], Ruling] = {}
 
     def candidates(self, call: Call) -> list[Entry]:
@@ -48,9 +47,7 @@ class Judge:
         entries: list[Entry] = []
         for index in self.policy.indexes:
             entries += index.candidates(call.name, words, command)
-        self._trials += len(entries)
-        if self._trials > MAX_TRIALS:
-            raise TooMuch(f"judging the line would try more than {MAX_TRIALS:,} patterns")
+        self._trials.spend(len(entries))
         return entries
 
     def ruling(self, call: Call, entries: list[Entry], outer: Ruling | None = None) -> Ruling:

@@ -11,6 +11,7 @@ from gatekeeper.policy.finding import RUNS, found
 from gatekeeper.policy.options import Reading, by_name, family, read, syntax_of
 from gatekeeper.policy.state import ANYTHING, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
+from gatekeeper.shell.model import Word
 
 _ASSIGNMENT = re.compile(r"[^=\0]+=")
 _STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
@@ -47,6 +48,15 @@ class Code(NamedTuple):
 
 def is_shell(name: str) -> bool:
     return name in by_name("commands", "shells")
+
+
+def leading_wrappers(words: Sequence[Word]) -> int:
+    """How many words name a wrapper before any other word."""
+    wrappers = by_name("commands", "wrappers")
+    for count, word in enumerate(words):
+        if word.value != "eval" and word.value not in wrappers:
+            return count
+    return len(words)
 
 
 def unwrap(call: Call, state: State) -> Wrapping | None:

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple
 
 from gatekeeper.places import Places
 from gatekeeper.policy import Context, Policy, decide
-from gatekeeper.policy.calls import TooMuch
 from gatekeeper.policy.examples import contradictions
+from gatekeeper.policy.limits import TooMuch
 from gatekeeper.text import shorten, visible
 from gatekeeper.tools.broad import broad_rule, broad_sandbox
 from gatekeeper.tools.describe import Lines, verb

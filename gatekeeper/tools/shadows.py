@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gatekeeper.policy import Context, Pattern, Rule
-from gatekeeper.policy.calls import Call, TooMuch
+from gatekeeper.policy.calls import Call
+from gatekeeper.policy.limits import TooMuch
 from gatekeeper.policy.matching import Match, Matcher
 from gatekeeper.policy.rules import REDIRECTION, Entry
 from gatekeeper.policy.verdicts import quoted

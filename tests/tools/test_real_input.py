@@ -24,8 +24,8 @@ COMMANDS = [
 ]
 
 
-def capped():
-    resource.setrlimit(resource.RLIMIT_AS, (256 * MB, 256 * MB))
+def capped(megabytes=256):
+    resource.setrlimit(resource.RLIMIT_AS, (megabytes * MB, megabytes * MB))
 
 
 def sensible(done):
@@ -137,6 +137,21 @@ def test_a_line_past_a_limit_is_refused_under_a_memory_cap(project, line, cause)
     file = project.write("line", "touch ran; " + line)
     done = project.cli("run", "--yes", "--file", file, preexec_fn=capped)
     assert sensible(done) == 126 and cause in done.stderr and len(done.stderr) < 2000
+    assert not project.path("ran").exists()
+
+
+@pytest.mark.parametrize("unit", ["env -i ", "cd a;", " {1..1000}"])
+def test_a_beginning_that_is_past_a_limit_is_refused_before_the_rest_is_read(project, unit):
+    # Read whole, the line would ask, for its syntax error.
+    done = project.cli("check", "--file", project.write("line", "a;" + unit * 50_000 + ")"))
+    assert done.returncode == 1 and "more than" in done.stdout
+
+
+def test_a_line_that_exhausts_memory_is_refused_like_any_past_a_limit(make_project):
+    project = make_project(service=False)
+    file = project.write("line", "touch ran; ls" + " a" * 1_000_000)
+    done = project.cli("run", "--yes", "--file", file, preexec_fn=lambda: capped(128))
+    assert sensible(done) == 126 and "not enough memory" in done.stderr
     assert not project.path("ran").exists()
 
 
