@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 from functools import cache
 from typing import Any, NoReturn
@@ -103,6 +104,11 @@ def _run(argv: list[str], caller: Caller, host: Host) -> int:
     if not caller.cwd and name != "hook":
         raise UsageError("the current folder no longer exists. Change to one that does.")
     return int(_module(name).main(args, caller))
+
+
+def collect_seldom() -> None:
+    """For a process of our own. A dense line makes millions of objects, and none is garbage until the end."""
+    gc.set_threshold(10_000)
 
 
 def dispatch(argv: list[str], caller: Caller, host: Host) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gatekeeper.blocks import Block
 from gatekeeper.policy.model import Decision, Profile, Segment
@@ -33,19 +34,17 @@ def describe_blocks(blocks: Sequence[Block]) -> list[str]:
     return rows
 
 
+@lru_cache(maxsize=16)  # most segments of a line have the same sandbox
 def differences(profile: Profile, base: Profile) -> str:
     """What sets `profile` apart, in the policy's own keys."""
     if not profile.enabled:
         return "none (unconfined)"
     parts = []
     for key, value in dataclasses.asdict(profile).items():
-        if value != getattr(base, key):
-            extra = (
-                [str(v) for v in value if v not in getattr(base, key)]
-                if isinstance(value, tuple)
-                else [str(value)]
-            )
-            parts.append(f"{key} {', '.join(extra)}")
+        usual = getattr(base, key)
+        if value != usual:
+            extra = [item for item in value if item not in usual] if isinstance(value, tuple) else [value]
+            parts.append(f"{key} {', '.join(map(str, extra))}")
     return visible("base + " + "; ".join(parts) if parts else "base")
 
 
@@ -55,12 +54,12 @@ def why(segment: Segment) -> str:
 
 
 def describe_decision(decision: Decision) -> list[str]:
-    rows = []
+    rows, plain = [], Profile()
     for segment in decision.segments:
         rows += [f"{segment.decision:<5}  {shorten(segment.text, 200)}", f"       why: {why(segment)}"]
         if segment.block:
             rows.append(f"       fix: {visible(segment.block.fix)}")
         if segment.decision != "deny":
-            rows.append(f"       sandbox: {differences(segment.sandbox, Profile())}")
+            rows.append(f"       sandbox: {differences(segment.sandbox, plain)}")
     rows += [f"note: {visible(note)}" for note in decision.notes]
     return [*rows, f"decision: {decision.decision}"]

@@ -12,9 +12,10 @@ def run_here(argv: list[str], cwd: str, fds: dict[int, int]) -> int:
 
         site.main()
     from gatekeeper.caller import Caller
-    from gatekeeper.cli.main import dispatch
+    from gatekeeper.cli.main import collect_seldom, dispatch
     from gatekeeper.host import Host
 
+    collect_seldom()
     caller = Caller(cwd, dict(os.environ), fds)
     if argv[:1] in (["run"], ["ticket"]):
         caller.signals, into = os.pipe()

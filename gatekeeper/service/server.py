@@ -11,7 +11,7 @@ import threading
 import time
 
 from gatekeeper.caller import Caller
-from gatekeeper.cli.main import dispatch
+from gatekeeper.cli.main import collect_seldom, dispatch
 from gatekeeper.data import RULES_DIR
 from gatekeeper.host import Host
 from gatekeeper.running.terminal import readable
@@ -165,6 +165,7 @@ def main(address: str, workspace: str) -> None:
     service = Service(listener, address, workspace)
     signal.signal(signal.SIGTERM, lambda *_: threading.Thread(target=service.host.stop).start())
     gc.freeze()
+    collect_seldom()
     try:
         idle_seconds = float(os.environ.get("GATEKEEPER_IDLE_SECONDS", IDLE_SECONDS))
     except ValueError:

@@ -1,9 +1,9 @@
 """The text being read, where it stands in the line, and the limits on reading it."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
+from gatekeeper.shell.forecast import forecast
 from gatekeeper.shell.model import ParseError, Word
 
 MAX_LENGTH = 2 * 1024 * 1024
@@ -18,13 +18,6 @@ NAME = rf"[A-Za-z_](?:{JOIN}[A-Za-z0-9_])*"
 WORD_END = rf"(?={JOIN}(?:[ \t\n;&|()]|[<>](?!{JOIN}\()|\Z))"
 
 _DENSE = 2_000  # commands, after which those still to come are estimated
-_DATA = re.compile(
-    r"""<<-?[ \t]*["'\\]?([\w.-]+).*+(?:\n(?!\t*\1$).*+)*+"""  # a heredoc
-    r"""|'[^']*+'|"(?:[^"\\]++|\\[\s\S])*+"|\\[\s\S]"""  # quoting
-    r"|#(?<!\S#).*|=\([^)]*+|[<>]&|&>",  # a comment, an array, a redirection
-    re.MULTILINE,
-)
-_COMMAND_START = re.compile(r"[;&|\n(](?=[ \t]*+(?!(?:fi|done|esac)\b)[^\s;&|(){}])")
 
 
 def joined(text: str) -> str:
@@ -99,8 +92,9 @@ class Reading:
         """Reading up to the limit takes seconds, so a line that proves dense has its rest estimated."""
         self._commands += 1
         ahead = 0
-        if self._commands == _DENSE and len(self.line) - offset > self._room:
-            ahead = len(_COMMAND_START.findall(_DATA.sub("_", self.line[offset:])))
+        if self._commands == _DENSE:
+            ahead, depth = forecast(self.line[offset:])
+            self.check_depth(depth - self.depth, offset)
         if self._commands + ahead > self._room:
             raise ParseError(
                 f"the line has more than {MAX_COMMANDS:,} commands; put them in a script file", limit=True

@@ -64,6 +64,8 @@ def read_list(tokens: Iterator[Token], reading: Reading, *, bracketed: bool) -> 
             opened.append(len(values))
             reading.depth += 1
             reading.check_depth(0, offset)
+        elif kind == "WORD":  # a whole command, for which the grammar would take four more steps
+            step = goto[states[-1]].get("pipeline", step)
         states.append(step)
         values.append(value)
     raise AssertionError("the tokens always close with END")

@@ -93,6 +93,27 @@ def test_data_in_a_dense_line_is_not_counted(before, after):
     assert len(parse("a;" * 3000 + before + "c;d\n" * MAX_COMMANDS + after).commands) == 3001
 
 
+@pytest.mark.parametrize(
+    "opener", ["( ", "$(", "b <(", "{ ", "if b; then ", "while b; do ", "\n  if b\n  then"]
+)
+def test_too_deep_a_nest_is_refused_before_a_dense_line_is_read(opener):
+    with pytest.raises(ParseError, match="nests") as caught:
+        parse("a;" * 3000 + "a ) ;" + opener * (MAX_DEPTH + 2))
+    assert caught.value.limit
+
+
+@pytest.mark.parametrize(("opener", "closer"), NESTS)
+def test_a_dense_line_may_nest_as_deeply_as_any(opener, closer):
+    assert "b" in programs(parse("a;" * 3000 + opener * (MAX_DEPTH - 1) + "$(b)" + closer * (MAX_DEPTH - 1)))
+
+
+@pytest.mark.parametrize(
+    "unit", ["a do if {;", "a '(';", "a \\(;", "a # (\n", "if a; then a; fi;", "{ a; };"]
+)
+def test_what_only_looks_like_a_nest_is_not_counted(unit):
+    assert len(parse(unit * 3000).commands) >= 3000
+
+
 def test_the_count_is_exact_where_the_estimate_is_blind():
     assert len(parse('a "$(b; c)"', room=3).commands) == 3
     with pytest.raises(ParseError, match="commands"):
