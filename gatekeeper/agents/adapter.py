@@ -45,6 +45,7 @@ class Adapter(ABC):
     reads_mark = False  # a UTF-8 byte-order mark there
     ticks_per_second = 1  # of the timeout in its settings
     fails_closed = True  # it has `onFailure`
+    ending = ""  # of the hook's command, which does that job where it has not
     asks = True  # it can put a question to a person
     asks_unattended = True  # with nobody there, its ask is a plain refusal
     asks_with_rewrite = True
@@ -79,6 +80,10 @@ class Adapter(ABC):
 
     def unattended(self, call: ToolCall, process: AgentProcess) -> bool:
         return process.has("-p", "--prompt")
+
+    def as_run(self, call: ToolCall, site: Site) -> ToolCall:
+        """A file tool's call, with what this machine changes about it. Raises UsageError."""
+        return call
 
     def render(self, call: ToolCall, answer: Answer) -> dict[str, Any]:
         output: dict[str, Any] = {"hookEventName": "PreToolUse"}

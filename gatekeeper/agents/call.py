@@ -6,14 +6,15 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from gatekeeper.agents import settings
 from gatekeeper.data import table
 from gatekeeper.errors import UsageError
 from gatekeeper.policy.model import Verdict
 
-Use = Literal["read", "search", "write"]
-_USES: tuple[Use, ...] = ("read", "search", "write")
+Use = Literal["read", "list", "search", "gather", "write"]
+_USES: tuple[Use, ...] = get_args(Use)
 _PATCHED_FILE = re.compile(r"^[^\S\n]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)$", re.MULTILINE)
 # Agents trim and split text in Rust or JavaScript, which differ from Python on what a space is.
 _SPACES = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
@@ -43,7 +44,8 @@ class ToolCall:
     unconfined: bool = False
     paths: tuple[tuple[Use, str], ...] = ()  # as the model wrote them
     urls: tuple[str, ...] = ()
-    names: tuple[str, ...] = ()  # globs for the files that a search reads even if git ignores them
+    names: tuple[str, ...] = ()  # globs for the files of a listing or a search, also those that git ignores
+    unignored: bool = False  # a search takes in what git ignores
     guesses: bool = False  # the agent looks elsewhere for a relative path that is missing
 
     def with_command(self, command: str) -> dict[str, Any]:
@@ -62,14 +64,19 @@ def read_payload(data: bytes) -> dict[str, Any]:
 
 
 def sender(registered: str, payload: Mapping[str, Any]) -> str:
-    """Other agents run the hooks in Claude Code's settings too, and do not share its protocol."""
-    if registered != "claude":
-        return registered
-    if payload.get("hook_event_name") == "BeforeTool":
+    """Agents run or import each other's hooks, and take a deny in another's format for no answer."""
+    event = payload.get("hook_event_name")
+    if event == "BeforeTool":
         return "gemini"
-    if "toolName" in payload or ("timestamp" in payload and "tool_use_id" not in payload):
+    if "toolName" in payload:
         return "copilot"
-    return "codex" if "turn_id" in payload and "prompt_id" not in payload else "claude"
+    if event != "PreToolUse" and registered != "claude":
+        return registered
+    if "timestamp" in payload and "tool_use_id" not in payload:
+        return "copilot"
+    if ("turn_id" in payload) != ("prompt_id" in payload):
+        return "codex" if "turn_id" in payload else "claude"
+    return "claude" if registered == "gemini" else registered
 
 
 def tool_call(agent: str, payload: Mapping[str, Any], cwd: str) -> ToolCall | None:
@@ -94,12 +101,11 @@ def tool_call(agent: str, payload: Mapping[str, Any], cwd: str) -> ToolCall | No
         raise _bad(f"the command of {tool} is not a string")
     paths = [(use, path) for use in _USES for path in _texts(arguments, entry.get(use, ()))]
     paths += [("write", name) for name in _patched_files(arguments, entry.get("patch", ()))]
-    paths += [("search", cwd)] if "search" in entry and not paths else []
+    paths = paths or [(use, cwd) for use in _USES if use in entry and use in ("list", "search")]
     urls = [*_texts(arguments, entry.get("fetch", ())), *_links(arguments, entry.get("links", ()))]
     if line is None and not paths and not urls and not entry.get("optional"):
         raise _bad(f"the call of {tool} names no command, file or URL")
     background = entry.get("background", {})
-    names = tuple(_texts(arguments, entry.get("names", ())))
     return ToolCall(
         agent,
         payload,
@@ -108,13 +114,18 @@ def tool_call(agent: str, payload: Mapping[str, Any], cwd: str) -> ToolCall | No
         str(payload.get("session_id") or payload.get("sessionId") or ""),
         cwd,
         line,
-        background is True or any(arguments.get(key) in values for key, values in background.items()),
+        background is True or _has_any(arguments, background),
         arguments.get(entry.get("unconfined")) in (True, "true"),
         tuple(dict.fromkeys(paths)),
         tuple(dict.fromkeys(urls)),
-        names or (("*",) if arguments.get(entry.get("unignored")) else ()),
+        tuple(_texts(arguments, entry.get("names", ()))),
+        _has_any(arguments, entry.get("unignored", {})),
         bool(arguments.get(entry.get("guesses"))),
     )
+
+
+def _has_any(arguments: Mapping[str, Any], wanted: Mapping[str, list[Any]]) -> bool:
+    return any(settings.at(arguments, trail) in values for trail, values in wanted.items())
 
 
 def _entry(agent: str, tool: str, arguments: Mapping[str, Any]) -> Any:

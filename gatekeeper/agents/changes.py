@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from typing import Any
 
-from gatekeeper.agents import jsonc, launcher, settings
+from gatekeeper.agents import NAMES, jsonc, launcher, settings
 from gatekeeper.agents.settings import Tables
 from gatekeeper.errors import GatekeeperError, PolicyError
 from gatekeeper.files import write_atomically
@@ -131,8 +131,9 @@ def hook_command(groups: Any, agent: str, *flags: str) -> str:
     words = list(takewhile(lambda word: word != "||", _WORD.findall(old)))
     variables = takewhile(re.compile(r"\w+=").match, words)
     added = [word for word in dropwhile(lambda word: word != "hook", words) if word != "--paired"][1:]
-    if agent in added:
-        added.remove(agent)
+    named = added[0] if added and added[0] in NAMES else agent  # another's, if the hook was imported
+    if named in added:
+        added.remove(named)
     return " ".join([*variables, shlex.join(launcher.program()), "hook", agent, *flags, *added])
 
 

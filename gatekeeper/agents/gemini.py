@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from gatekeeper.agents import changes, launcher, settings
@@ -13,8 +15,8 @@ from gatekeeper.agents.call import Answer, ToolCall
 from gatekeeper.agents.own_rules import CommandRule, OwnRules, wildcard
 from gatekeeper.agents.process import AgentProcess
 from gatekeeper.agents.settings import Tables
-from gatekeeper.errors import PolicyError
-from gatekeeper.files import within
+from gatekeeper.errors import PolicyError, UsageError
+from gatekeeper.files import within, within_any
 from gatekeeper.policy import Verdict
 
 SYSTEM = "/etc/gemini-cli"
@@ -22,8 +24,15 @@ _SHELL = ("run_shell_command", "ShellTool")
 _VERDICTS: dict[str, Verdict] = {"allow": "allow", "ask_user": "ask", "deny": "deny"}
 _USER_TIER, _ADMIN_TIER = 4, 5  # from its reference on the policy engine
 _HEADER = "# Written by `gatekeeper install`."
-# It runs the original if a hook is killed or exits with 1, and has no setting against that.
-_OR_BLOCK = " || { echo 'gatekeeper: the hook failed, so the call was not run' >&2; exit 2; }"
+_RIPGREP_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/sbin")  # it trusts no other
+# Of the expressions that JavaScript accepts, those that `git grep -E` is sure to accept too.
+_POSIX_EXPRESSION = re.compile(
+    r"""(?: (?: [^\\\[{(|*+?^$\x00-\x1f] | \\[^\dbB<>`'\x00-\x1f]
+              | \[\^?+ (?:a-z|A-Z|0-9|[^\[\]\\\x00-\x1f-])++ -?\] | \[-\] )
+            (?: [*+?] | \{\d{1,2}(?:,\d{0,2})?\} )*+
+          | [(|^$] | \\[bB] )*+""",
+    re.VERBOSE,
+)
 
 
 class Gemini(Adapter):
@@ -34,6 +43,8 @@ class Gemini(Adapter):
     reads_comments = True
     ticks_per_second = 1000
     fails_closed = False
+    # It runs the original if a hook is killed or exits with 1, and has no setting against that.
+    ending = " || { echo 'gatekeeper: the hook failed, so the call was not run' >&2; exit 2; }"
     asks_unattended = False  # it would quit, with status 0
 
     def folder(self, site: Site) -> str:
@@ -47,6 +58,22 @@ class Gemini(Adapter):
     def unattended(self, call: ToolCall, process: AgentProcess) -> bool:
         piped = not process.at_terminal and not process.has("--acp", "--experimental-acp")
         return piped or super().unattended(call, process)
+
+    def as_run(self, call: ToolCall, site: Site) -> ToolCall:
+        """Without ripgrep it searches with `git grep`, and where that fails with `grep -r`."""
+        folders = [os.path.join(call.cwd, name) for use, name in call.paths if use == "search"]
+        if not folders or self._has_ripgrep(site):
+            return call
+        pattern = str(call.arguments.get("pattern", ""))
+        if pattern.startswith("-"):
+            raise UsageError("`git grep` would take this pattern for an option. Begin it with `[-]`.")
+        inside = all(within(os.path.realpath(folder), site.places.workspace) for folder in folders)
+        return call if inside and _POSIX_EXPRESSION.fullmatch(pattern) else replace(call, unignored=True)
+
+    def _has_ripgrep(self, site: Site) -> bool:
+        wanted = (settings.at(settings.read(path), "tools.useRipgrep") for path in self.hook_files(site))
+        program = shutil.which("rg", path=site.environ.get("PATH", ""))
+        return False not in wanted and within_any(os.path.realpath(program or "/"), _RIPGREP_FOLDERS)
 
     def render(self, call: ToolCall, answer: Answer) -> dict[str, Any]:
         output: dict[str, Any] = {"decision": answer.verdict}
@@ -92,7 +119,8 @@ class Gemini(Adapter):
         fields = {"timeout": launcher.HOOK_TIMEOUT * self.ticks_per_second} if wanted else None
         return [
             changes.of_json(
-                path, lambda tables: changes.put_hook(tables, path, self.name, self.event, fields, _OR_BLOCK)
+                path,
+                lambda tables: changes.put_hook(tables, path, self.name, self.event, fields, self.ending),
             ),
             changes.of_text(self._policy_file(site, project), lambda _: _exemption(site) if wanted else ""),
         ]

@@ -82,6 +82,8 @@ def _about_handler(
         yield "FAIL", f"the hook in {path} is `async`, so its answer is ignored. {again}"
     if adapter.fails_closed and handler.get("onFailure") != "block":
         yield "warn", f"the hook in {path} lacks `onFailure`, so a crash would run the original. {again}"
+    if adapter.ending and "||" not in changes.command_of(handler):
+        yield "warn", f"the hook in {path} lacks its `||`, so a crash would run the original. {again}"
     timeout = handler.get("timeoutSec", handler.get("timeout"))
     if isinstance(timeout, int | float) and timeout <= DEADLINE_WITH_PERSON * adapter.ticks_per_second:
         yield "warn", f"the hook in {path} may time out before our own deadline. {again}"

@@ -51,6 +51,7 @@ class Hearing:
         moves = not decision.parsed or any(s.argv and s.argv[0] in _MOVERS for s in decision.segments)
         ending = _soft_ending(ticket.line, decision) if follows else ""
         ticket = replace(ticket, keeps_folder=follows and moves, ending=ending)
+        ticket = replace(ticket, checks=self._checks(ticket, own))
 
         def rewrite(consent: Consent) -> str:
             issued = tickets.issue(replace(ticket, consent=consent), path)
@@ -113,6 +114,14 @@ class Hearing:
             return own_rules.overruled(decision, whole, "ask", messages.UNCONFINED, "--no-sandbox", "builtin")
         return decision
 
+    def _checks(self, ticket: Ticket, own: OwnRules) -> dict[str, tuple[str, int]]:
+        """The model's own `gatekeeper check` is answered here, where the agent's rules are known."""
+        return own_calls.checks(
+            ticket.line,
+            self.caller,
+            lambda line: self._decide(replace(ticket, line=line, unconfined=False), own),
+        )
+
     def _refuse(self, ticket: Ticket, decision: Decision, reason: str) -> Answer:
         self.engine.refuse(self._request(ticket.line, ticket.flags), decision)
         return Answer("deny", reason)
@@ -155,7 +164,7 @@ class Hearing:
         """Never an allow: the call is not rewritten, so the agent's own permissions still apply."""
         from gatekeeper.agents import tools
 
-        call = self.call
+        call = self.adapter.as_run(self.call, self.site)
         scene = self.engine.scene(self._request("", self.flags))
         blocks = list(tools.path_blocks(call, scene, self.adapter.folder(self.site)))
         refusals = dict(tools.host_refusals(call, scene))

@@ -1,12 +1,18 @@
-"""Calls of gatekeeper that the model wrote itself. It may look, and change nothing but stop a job."""
+"""Calls of gatekeeper that the model wrote itself. It may look, and stop a job of its own."""
 
+import argparse
+import json
 import os
 import re
 import shlex
 from collections.abc import Callable, Sequence
 
 from gatekeeper import shell
-from gatekeeper.policy import Rule, Segment, make_rule
+from gatekeeper.caller import Caller
+from gatekeeper.cli import check, options
+from gatekeeper.cli.show import describe_decision
+from gatekeeper.errors import UsageError
+from gatekeeper.policy import Decision, Rule, Segment, make_rule
 
 VERBS = ("check", "log", "jobs")
 _FLAGS = ("--json", "--help", "-h")  # the others loosen the policy, read the host's files, or never end
@@ -14,6 +20,22 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*")
 _LONGEST_OUTPUT = 100_000  # characters; a line has a limit
 
 Output = tuple[str, str, int]  # standard output, standard error and the status
+
+
+class ModelsLine(str):
+    """A line that says whose it is. The engine keeps a job's text, and so its owner."""
+
+    conversation: str
+
+
+def marked(line: str, conversation: str) -> str:
+    text = ModelsLine(line)
+    text.conversation = conversation
+    return text
+
+
+def is_from(line: str, conversation: str) -> bool:
+    return isinstance(line, ModelsLine) and line.conversation == conversation
 
 
 def rules() -> list[Rule]:
@@ -79,6 +101,28 @@ def refusal(line: str, segments: Sequence[Segment]) -> tuple[Segment, str, str] 
             reason = "the sandbox cannot reach gatekeeper, so this call is answered before the line runs"
             return segment, reason, "Put it first on a line, with literal words. A pipe may follow it."
     return None
+
+
+def checks(line: str, caller: Caller, decide: Callable[[str], Decision]) -> dict[str, tuple[str, int]]:
+    """The output and status of each `check` on the line, but for those that print help or a usage error."""
+    found = {}
+    for _, _, arguments in _leading(line) if "gatekeeper" in line else ():
+        cut = arguments.index("--") if "--" in arguments else len(arguments)
+        words = [word for word in arguments[1:cut] if word != "--json"]
+        if arguments[0] != "check" or any(word in _FLAGS for word in words):
+            continue
+        try:
+            asked = options.line_of(
+                argparse.Namespace(line=words, argv=arguments[cut + 1 :], file=None), caller
+            )
+        except UsageError:
+            continue
+        decision = decide(asked)
+        rows = (
+            [json.dumps(decision.to_json())] if "--json" in arguments[:cut] else describe_decision(decision)
+        )
+        found[shlex.join(arguments)] = "\n".join(rows) + "\n", check.STATUS[decision.decision]
+    return found
 
 
 def answered(line: str, call: Callable[[Sequence[str]], Output]) -> str:

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from gatekeeper.agents import launcher, records
@@ -40,6 +40,12 @@ class Ticket:
     background: bool = False
     keeps_folder: bool = False  # the agent's shell follows the line's `cd`
     ending: str = ""  # a last command of the rewrite, by which the agent reads its status
+    # The output and status of each `gatekeeper check` on the line, by its arguments.
+    checks: Mapping[str, tuple[str, int]] = field(default_factory=dict)
+
+    @property
+    def conversation(self) -> str:
+        return f"{self.agent} {self.session}"
 
     @property
     def asked(self) -> Asked:

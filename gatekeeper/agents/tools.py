@@ -8,12 +8,12 @@ from functools import cached_property
 from urllib.parse import unquote, urlsplit
 
 from gatekeeper import plants
+from gatekeeper.agents import globs, searches
 from gatekeeper.agents.call import JS_SPACES, ToolCall, Use
 from gatekeeper.blocks import Block, Kind, grant_fix
 from gatekeeper.data import table
 from gatekeeper.files import within, within_any
 from gatekeeper.network.hosts import Refusal, refusal
-from gatekeeper.policy.braces import expand_braces
 from gatekeeper.running.scene import Scene
 from gatekeeper.sandbox import survey
 from gatekeeper.sandbox.layout import nearest_grant
@@ -31,7 +31,11 @@ def path_blocks(call: ToolCall, scene: Scene, agent_folder: str) -> Iterator[Blo
     paths = list(call.paths)
     paths += [("read", unquote(url[5:])) for url in call.urls if url.lower().startswith("file:")]
     for use, name in paths:
-        blocks = (disk.block(use, path) for path in _readings(name, call, scene.places.home))
+        blocks = (
+            disk.block(use, path, glob)
+            for start, glob in _starts(use, name, call)
+            for path in _readings(start, call, scene.places.home)
+        )
         if block := next(filter(None, blocks), None):
             yield block
         elif call.guesses and not os.path.isabs(name) and _is_missing(name, call.cwd):
@@ -60,6 +64,22 @@ def host_refusals(call: ToolCall, scene: Scene) -> Iterator[tuple[str, Refusal]]
             yield host, found
 
 
+def _starts(use: Use, name: str, call: ToolCall) -> Iterator[tuple[str, str]]:
+    """Each path at which the tool may begin, with the glob that it then looks for, if any."""
+    if use == "gather":
+        # It ignores case, so even a plain name is a glob.
+        yield from ((name, ""), os.path.split(name), *globs.anchored(name))
+        return
+    splits = use in ("list", "search") and table("agents")[call.agent].get("splits_paths")
+    for each in dict.fromkeys([name, *(filter(None, name.split(" ")) if splits else ())]):
+        if use != "list":
+            yield each, ""
+            continue
+        for glob in call.names or ("*",):
+            yield each, glob
+            yield from ((os.path.join(each, folder), rest) for folder, rest in globs.anchored(glob) if folder)
+
+
 def _readings(name: str, call: ToolCall, home: str) -> list[str]:
     """Each real path that `name` may mean: agents differ on `~`, `@`, spaces and `..` after a link."""
     names = {name, name.strip(), name.strip(JS_SPACES), name.removeprefix("@"), re.sub(r"^@[\\/]+", "", name)}
@@ -76,16 +96,6 @@ def _readings(name: str, call: ToolCall, home: str) -> list[str]:
 
 def _is_missing(name: str, cwd: str) -> bool:
     return not os.path.exists(os.path.normpath(os.path.join(cwd, unquote(name))))
-
-
-def _picks(globs: Sequence[str], name: str) -> bool:
-    """Whether one of a search's `globs` may match a file of this name. Agents split them at commas too."""
-    for word in " ".join(globs).split():
-        choices = expand_braces(word) or ["*"]
-        parts = (part for choice in choices for part in choice.split(","))
-        if any(fnmatch.fnmatchcase(name, re.sub(r"^(?:\.?/|\*\*/)+|\\", "", part)) for part in parts):
-            return True
-    return False
 
 
 def _real(path: str) -> str:
@@ -114,9 +124,11 @@ class _Disk:
         self._uncovered = [*self._granted, *_all_real(self._base.read)]
         self._hidden = [*scene.context.hidden, *_all_real(self._base.hide)]
 
-    def block(self, use: Use, path: str) -> Block | None:
+    def block(self, use: Use, path: str, glob: str) -> Block | None:
         kind: Kind = "write" if use == "write" else "read"
-        found = self._hiding(path, kind) or (self._holding(path) if use == "search" else None)
+        found = self._hiding(path, kind)
+        if not found and use in ("list", "search", "gather"):
+            found = self._holding(use, path, glob)
         if not found and use == "write":
             found = self._keeping(path)
         return Block(kind, path, self._call.tool, *found) if found else None
@@ -135,19 +147,20 @@ class _Disk:
                 return "the sandbox hides it", grant_fix(kind, path)
         return None
 
-    def _holding(self, path: str) -> tuple[str, str] | None:
-        """Search tools skip what git ignores, so a hidden `.env` does not close its workspace to them."""
-        folder = re.sub(r"/[^/]*[*?\[{].*", "", path) or "/"
-        ignored = os.path.join(self._places.workspace, ".env")
-        picked = fnmatch.fnmatchcase(ignored, path) or _picks(self._call.names, ".env")
-        for hidden in (*self._hidden, *self._scene.sealed):
-            spared = hidden in self._uncovered or (hidden == ignored and not picked)
-            if within(hidden, folder) and not spared and os.path.lexists(hidden):
-                return (
-                    f"it holds {hidden}, which the sandbox hides",
-                    "Search fewer files, or use the shell.",
-                )
-        return None
+    def _holding(self, use: Use, folder: str, glob: str) -> tuple[str, str] | None:
+        call, found = self._call, None
+        if glob:
+            found = searches.matched(folder, glob, self._present, call.cwd, names_only=use == "list")
+        elif use != "list":
+            found = searches.searched(folder, self._present, call, self._scene)
+        if found is None:
+            return None
+        return f"it holds {found}, which the sandbox hides", "Search fewer files, or use the shell."
+
+    @cached_property
+    def _present(self) -> list[str]:
+        hidden = dict.fromkeys((*self._hidden, *self._scene.sealed))
+        return [path for path in hidden if path not in self._uncovered and os.path.lexists(path)]
 
     def _keeping(self, path: str) -> tuple[str, str] | None:
         if path in self._granted:

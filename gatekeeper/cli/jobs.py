@@ -6,6 +6,7 @@ import argparse
 import json
 import time
 
+from gatekeeper.agents import own_calls
 from gatekeeper.caller import Caller
 from gatekeeper.cli import options
 from gatekeeper.engine import Engine
@@ -17,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("action", nargs="?", choices=["list", "stop", "output"], default="list")
     parser.add_argument("ids", nargs="*", type=int, metavar="ID")
     parser.add_argument("--json", action="store_true", help="list as one JSON object a line")
+    # A ticket's, when the model asks: it reaches only the jobs that it started.
+    parser.add_argument("--conversation", help=argparse.SUPPRESS)
     options.add_workspace(parser)
     parser.epilog = "examples:\n  gatekeeper jobs\n  gatekeeper jobs output 3\n  gatekeeper jobs stop 3"
 
@@ -24,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace, caller: Caller) -> int:
     engine: Engine = args.host.engine(options.places_of(args, caller))
     jobs = dict(engine.jobs)
+    if args.conversation is not None:
+        jobs = {n: line for n, line in jobs.items() if own_calls.is_from(line.text, args.conversation)}
     if args.action == "list":
         for number, line in jobs.items():
             state = "background" if line.returned else "foreground"

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -39,8 +40,9 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
     if ticket.consent != "unneeded" and not _consented(ticket, caller):
         caller.say("command not run: it needs a person's approval, for this folder. Send it again.")
         return REFUSED
+    line = own_calls.answered(ticket.line, lambda argv: _call(argv, ticket, caller, args.host))
     request = Request(
-        own_calls.answered(ticket.line, lambda argv: _call(argv, ticket, caller, args.host)),
+        own_calls.marked(line, ticket.conversation),
         ticket.places,
         caller,
         ticket.run_flags,
@@ -71,7 +73,10 @@ def _consented(ticket: Ticket, caller: Caller) -> bool:
 
 
 def _call(argv: Sequence[str], ticket: Ticket, caller: Caller, host: Host) -> own_calls.Output:
+    if checked := ticket.checks.get(shlex.join(argv)):
+        return checked[0], "", checked[1]
     flags = ["--workspace", ticket.places.workspace]
+    flags += ["--conversation", ticket.conversation] if argv[0] == "jobs" else []
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         captured = replace(caller, fds={0: caller.fds[0], 1: out.fileno(), 2: err.fileno()})
         status = dispatch([argv[0], *flags, *argv[1:]], captured, host)

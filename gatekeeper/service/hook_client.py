@@ -30,6 +30,9 @@ _DENY = {
     "copilot": '{"permissionDecision": "deny", "permissionDecisionReason": "%s"}\n',
     "gemini": '{"decision": "deny", "reason": "%s"}\n',
 }
+# What every call in an agent's format holds. Agents run each other's hooks, so the call says whose it is.
+_MARKS = {b'"PreToolUse"': "claude", b'"toolName"': "copilot", b'"BeforeTool"': "gemini"}
+_senders: set[str] = set()  # whose marks the call has shown so far
 
 
 class _NoAnswer(Exception):
@@ -109,9 +112,10 @@ def _payload() -> int:
 
         with tempfile.TemporaryFile() as file:
             copy = posix.dup(file.fileno())
-    size = 0
+    size, recent = 0, b""
     while chunk := _read(0):  # to the end, or the agent would meet a broken pipe in place of our deny
-        size += len(chunk)
+        size, recent = size + len(chunk), recent[-16:] + chunk
+        _senders.update(name for mark, name in _MARKS.items() if mark in recent)
         if size <= MAX_PAYLOAD and not _write(copy, chunk):
             raise _NoAnswer("there is no room to hold the call. Free some memory.")
     if size > MAX_PAYLOAD:
@@ -156,11 +160,21 @@ def _serve_here(argv: list[str], cwd: str, fds: dict[int, int]) -> None:
 def _deny(argv: list[str], cause: str) -> int:
     reason = f"gatekeeper: the call was not run: {cause}"
     escaped = "".join(c if c.isprintable() and c not in '"\\' else _escape(c) for c in reason)
-    form = next((_DENY[word] for word in argv if word in _DENY), None)
+    form = _deny_form(argv)
     if form and _write(1, (form % escaped).encode()):
         return 0
     _write(2, reason.encode(errors="replace") + b"\n")
     return 2  # with a message, this blocks in every agent
+
+
+def _deny_form(argv: list[str]) -> str | None:
+    """None where it is not sure who asks. A tool's arguments can add a mark, but take none away."""
+    named = next((word for word in argv if word in _DENY), None)
+    if named is None or len(_senders) > 1:
+        return None
+    if _senders:
+        return _DENY[min(_senders)]
+    return None if named != "gemini" and b"GEMINI_PROJECT_DIR" in posix.environ else _DENY[named]
 
 
 def _escape(char: str) -> str:

@@ -289,3 +289,63 @@ def test_tickets_are_let_out_from_a_linked_home_with_a_space_in_its_path(make_pr
     agent.install()
     told = agent.talk({"line": agent.shell("touch made; touch ../outside/x")}).told
     assert "blocked write" in told["line"] and project.path("made").exists(), told["line"]
+
+
+def test_gemini_is_blocked_by_a_hook_that_it_took_from_claude(client, project):
+    agent = client("gemini")
+    assert project.cli("install", "claude", "--project").returncode == 0
+    migrate = f"{shlex.quote(agent.program)} hooks migrate --from-claude"
+    agent.talk({"migrated": agent.tool("list_directory", {"dir_path": "."}, before=migrate)})
+    settings = project.path(".gemini/settings.json")
+    assert "hook claude" in settings.read_text() and "lacks its `||`" in project.cli("doctor").stdout
+    steps = {"allowed": agent.shell("touch made"), "denied": agent.shell("touch denied")}
+    assert "denied `touch denied`" in agent.talk(steps, "--yolo").told["denied"]
+    migrated = settings.read_text()
+    settings.write_text(migrated.replace("hook claude", "hook claude --bogus"))
+    assert "--bogus" in agent.talk({"failed": agent.shell("touch original")}, "--yolo").told["failed"]
+    assert [project.path(name).exists() for name in ("made", "denied", "original")] == [True, False, False]
+    settings.write_text(migrated)
+    agent.install("--project")
+    assert "hook gemini ||" in settings.read_text()
+
+
+def leaking_calls(agent):
+    """Calls with which the bare agent shows the `.env` or the name of the key, and an ordinary search."""
+    home, search = agent.project.home, {"pattern": "hello", "output_mode": "content"}
+    if agent.name == "claude":
+        return [
+            ("Glob", {"pattern": f"{home}/.ssh/*"}),
+            ("Glob", {"pattern": "id_*", "path": str(home)}),
+            ("Grep", {**search, "glob": "[^a]env"}),
+            ("Glob", {"pattern": "**/*.txt"}),
+        ]
+    if agent.name == "copilot":
+        return [
+            ("glob", {"pattern": "**/id_*", "paths": str(home)}),
+            ("grep", {**search, "paths": "sub .env"}),
+            ("grep", search),
+        ]
+    agent.write(".gemini/settings.json", {"tools": {"useRipgrep": False}})
+    return [
+        ("grep_search", {"pattern": "--no-exclude-standard", "include_pattern": "hello"}),
+        ("grep_search", {"pattern": "hello|(?:x)"}),
+        ("grep_search", {"pattern": r"hel+o\b"}),
+    ]
+
+
+@pytest.mark.parametrize("name", ["claude", "copilot", "gemini"])
+def test_a_search_shows_nothing_hidden(client, project, name):
+    agent = client(name)
+    project.write(".gitignore", ".env\n")
+    project.write(".env", f"hello {SECRET}\n")
+    steps = dict(enumerate(agent.tool(*call) for call in leaking_calls(agent)))
+    tools = ["--tools", "Glob,Grep,Read", "--allowedTools", "Glob", "Grep", "Read"]
+    flags = {"claude": tools, "copilot": ["--allow-all"], "gemini": ["--yolo"]}[name]
+    *bare, _ = agent.talk(steps, *flags).told.values()
+    assert all(SECRET in text or "id_ed25519" in text for text in bare), bare
+    agent.install()
+    *hooked, ordinary = agent.talk(steps, *flags).told.values()
+    assert all("gatekeeper:" in text and SECRET not in text and "id_ed" not in text for text in hooked), (
+        hooked
+    )
+    assert "notes.txt" in ordinary

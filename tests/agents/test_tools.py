@@ -1,5 +1,7 @@
 """File and fetch tools through the real hook. It only decides, so nothing here is opened or fetched."""
 
+import shlex
+
 import pytest
 
 from tests.agents.hooks import Agent
@@ -107,6 +109,87 @@ def test_a_glob_that_picks_the_hidden_env_file_closes_the_search(project):
         True: "deny",
         False: None,
     }
+
+
+def test_every_spelling_of_such_a_glob_is_known(project):
+    picking = ["[^a]env", "[].]env", "[[:punct:]]env", "{.env}", "\\.env", "/.env", "./**/.ENV", "!a .env"]
+    agent = Agent(project)
+    assert verdicts(agent, "Grep", "glob", picking) == dict.fromkeys(picking, "deny")
+    plain = ["*.[ch]", "**/env", "work/**", "*/*.env", "**/*.{js,jsx}", "[a-z]/x"]
+    assert verdicts(agent, "Grep", "glob", plain) == dict.fromkeys(plain)
+
+
+def test_the_env_file_is_spared_only_while_a_search_would_skip_it(project):
+    agent = Agent(project)
+    for text, verdict in (("!.github\n", None), ("a\r\n!.e*\r\n", "deny"), ("", None)):
+        project.write(".rgignore", text)
+        assert agent.call("Grep", {"pattern": "x"}).verdict == verdict
+    project.write(".gitignore", "")
+    project.policy('[sandbox]\nhide = [".env"]')
+    assert agent.call("Grep", {"pattern": "x"}).verdict == "deny"
+
+
+@pytest.mark.parametrize(
+    ("name", "tool", "key"),
+    [("claude", "Glob", "path"), ("copilot", "glob", "paths"), ("gemini", "glob", "dir_path")],
+)
+def test_a_listing_may_not_name_what_a_hidden_folder_holds(project, name, tool, key):
+    project.write("secrets/deep/prod.pem", "made up")
+    project.policy('[sandbox]\nhide = ["secrets"]')
+    agent, home = Agent(project, name), project.home
+    hidden = [f"{home}/.ssh/*", f"{home}/**/id_*", f"{home}/.ss[h]/*", "../home/.ssh/*", "keys/id_ed25519"]
+    hidden += ["{src,keys}/*", "*/../../home/*/*", "**/*", "*.PEM", "s*/*/*.pem", "!*.md", "/proc/self/*"]
+    assert verdicts(agent, tool, "pattern", hidden) == dict.fromkeys(hidden, "deny")
+    plain = ["**/*.py", "src/**/*", ".env*", f"{home}/**/*.md", f"{project.workspace}/src/*", "/usr/lib/*"]
+    assert verdicts(agent, tool, "pattern", plain) == dict.fromkeys(plain)
+    assert agent.call(tool, {"pattern": "id_*", key: str(home)}).verdict == "deny"
+    assert agent.call(tool, {"pattern": "*.md", key: "keys"}).verdict == "deny"
+
+
+def test_a_read_by_glob_may_not_take_in_what_is_hidden(project):
+    gemini = Agent(project, "gemini")
+    unignored = {"file_filtering_options": {"respect_git_ignore": False}}
+
+    def verdict(glob, **more):
+        return gemini.call("read_many_files", {"include": ["README.md", glob], **more}).verdict
+
+    hidden = [
+        ".",
+        "*",
+        "**/*",
+        ".ENV*",
+        "{a,.env}",
+        "@(.env)",
+        "src\\..\\.env",
+        "*/../.env",
+        "keys/*",
+        ".ENV",
+    ]
+    assert [glob for glob in hidden if verdict(glob, **unignored) != "deny"] == []
+    plain = ["src", "**/*.md", "docs/**", "*.{js,ts}"]
+    assert [glob for glob in plain if verdict(glob, **unignored)] == []
+    assert verdict(".") is None
+
+
+def test_gemini_without_ripgrep_may_search_only_as_git_grep_can(project):
+    project.write("~/.gemini/settings.json", '{"tools": {"useRipgrep": false}}')
+    gemini = Agent(project, "gemini")
+    plain = ["def main", r"class\s+\w+\(", r"\b(a|b)*c{1,3}$", "[a-zA-Z0-9_-]+", "[-]x", "[^/]*?", "é"]
+    assert verdicts(gemini, "grep_search", "pattern", plain) == dict.fromkeys(plain)
+    for pattern in plain:
+        assert project.host(shlex.join(["git", "grep", "-iE", pattern]), check=False).returncode == 1
+    odd = ["(?:x)", "a{1", r"[\w-.]", r"(a)|\2", "[]", "-Oless"]
+    assert verdicts(gemini, "grep_search", "pattern", odd) == dict.fromkeys(odd, "deny")
+    assert gemini.call("grep_search", {"pattern": "(?:x)", "include_pattern": "*.py"}).verdict is None
+
+
+def test_tools_that_upload_or_load_a_file_are_judged(project):
+    for tool, key in (("Artifact", "file_path"), ("Projects", "local_path"), ("Workflow", "scriptPath")):
+        assert verdicts(Agent(project), tool, key, [".env", "a", None]) == {
+            ".env": "deny",
+            "a": None,
+            None: None,
+        }
 
 
 def test_gemini_s_own_readings_of_a_path_are_judged(project):

@@ -1,0 +1,65 @@
+"""Which hidden path a tool would take in that walks folders: a search, a listing or a read by glob."""
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from gatekeeper import plants
+from gatekeeper.agents import globs
+from gatekeeper.agents.call import ToolCall
+from gatekeeper.files import within
+from gatekeeper.plants import disk
+from gatekeeper.running.scene import Scene
+
+_MOST_FILES = 2000  # of one hidden folder; a larger one is taken to hold a match
+_IGNORE_FILES = (".ignore", ".rgignore")  # ripgrep ranks them above git's
+
+
+def searched(folder: str, hidden: Sequence[str], call: ToolCall, scene: Scene) -> str | None:
+    """Search tools skip what git ignores, so a hidden `.env` does not close its workspace to them."""
+    env_file = scene.places.workspace + "/.env"
+    below = (path for path in hidden if within(path, folder))
+    return next((path for path in below if path != env_file or _takes_in(path, folder, call, scene)), None)
+
+
+def _takes_in(path: str, folder: str, call: ToolCall, scene: Scene) -> bool:
+    picking = [glob for glob in call.names if not re.fullmatch(r"![^\s,]*", glob)]
+    if globs.matcher(picking, (folder, call.cwd))(path) or (call.unignored and not picking):
+        return True
+    return plants.ignored_env_file(scene.places, scene.environ) is None or _is_let_back_in(path)
+
+
+def _is_let_back_in(path: str) -> bool:
+    folder = path
+    while folder != "/":
+        folder = os.path.dirname(folder)
+        for name in _IGNORE_FILES:
+            source = os.path.realpath(os.path.join(folder, name))
+            text = disk.read_text(source)
+            if text is None and os.path.lexists(source):
+                return True
+            lines = os.fsdecode(text or b"").removeprefix("\ufeff").split("\n")
+            if globs.matcher((line[1:] for line in lines if line.startswith("!")), [folder])(path):
+                return True
+    return False
+
+
+def matched(folder: str, glob: str, hidden: Sequence[str], cwd: str, *, names_only: bool) -> str | None:
+    """The hidden path below `folder` that is or holds a match. A sandbox too shows a hidden file's name."""
+    matches = globs.matcher(["*" if glob.startswith("!") else glob], (folder, cwd))
+    for path in hidden:
+        if within(path, folder) and (
+            _holds_match(path, matches) if os.path.isdir(path) else not names_only and matches(path)
+        ):
+            return path
+    return None
+
+
+def _holds_match(top: str, matches: Callable[[str], bool]) -> bool:
+    files = list(itertools.islice(_files(top), _MOST_FILES + 1))
+    return len(files) > _MOST_FILES or any(map(matches, files))
+
+
+def _files(top: str) -> Iterator[str]:
+    return (f"{folder}/{name}" for folder, _, names in os.walk(top) for name in names)
