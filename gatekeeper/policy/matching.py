@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from enum import IntEnum
 from itertools import chain
 
-from gatekeeper.policy import finding, paths
+from gatekeeper.policy import paths
 from gatekeeper.policy.calls import Call, Node
-from gatekeeper.policy.expansion import ANY_WORDS, Arg
+from gatekeeper.policy.expansion import Arg
 from gatekeeper.policy.model import Context
+from gatekeeper.policy.operands import operands_fit
 from gatekeeper.policy.options import Option, abbreviates
 from gatekeeper.policy.rules import Pattern, Rule
 from gatekeeper.policy.wildcards import UNKNOWN, WILD, could_fit, fits, glob_to_wild
@@ -61,36 +62,7 @@ class Matcher:
             return False
         if not (rule.paths or rule.except_paths or rule.exists):
             return True
-        context = self.context
-        named = {pattern.words[at] for at in pattern.reading.operands}
-        operands = [call.args[at] for at in call.reading.operands if call.texts[at] not in named]
-        if call.name == "find" and pattern.reading.has("-delete") and "-delete" in call.texts:
-            values = finding.found([arg.values for arg in call.args], call.texts.index("-delete"))
-            sure = call.texts.count("-delete") == 1 and not any(UNKNOWN in value for value in values)
-            glob = any(call.args[at].glob for at in call.reading.operands)
-            operands = [Arg(values[0], values, False, glob)] + [ANY_WORDS] * (not sure)
-        if rule.exists and not any(paths.exists(call, arg, context) for arg in operands):
-            return False
-        if narrow:
-            if rule.paths and not (operands and all(self._is_only(call, a, rule.paths) for a in operands)):
-                return False
-            below = [path for each in rule.except_paths for path in (each, each.rstrip("/") + "/*")]
-            return not any(
-                UNKNOWN in arg.text
-                or paths.is_one_of(call, arg, below, context)
-                or paths.lies_in(call, arg, rule.except_paths, context)
-                for arg in (operands if below else ())
-            )
-        if rule.paths:
-            operands = [arg for arg in operands if paths.is_one_of(call, arg, rule.paths, context)]
-            if not operands:
-                return False
-        excepted = rule.except_paths and operands
-        return not (excepted and all(paths.lies_in(call, a, rule.except_paths, context) for a in operands))
-
-    def _is_only(self, call: Call, arg: Arg, patterns: Sequence[str]) -> bool:
-        context = self.context
-        return paths.is_one_of(call, arg, patterns, context) and paths.lies_in(call, arg, patterns, context)
+        return operands_fit(rule, pattern, call, self.context, narrow=narrow)
 
     def _is_fed(self, patterns: Sequence[Pattern], feeders: Sequence[Node]) -> bool:
         """Search upstream, remembering each answer so that a long pipeline is searched once."""
@@ -130,15 +102,12 @@ class Matcher:
             return Match.NO
         wanted = [pattern.words[at] for at in ours.operands]
         found = self._operands(pattern, wanted, call, present, strict)
-        if found is Match.NO and present and not strict and ours.doubtful & set(ours.operands):
+        doubtful = ours.doubtful.intersection(ours.operands) if ours.doubtful else ()
+        if found is Match.NO and present and doubtful and not strict:
             # In `tool --env prod *`, `prod` may be the option's value, and then stands anywhere with it.
-            pairs = [
-                (o, pattern.words[o.at + 1])
-                for o in ours.options
-                if o.at + 1 in ours.doubtful & set(ours.operands)
-            ]
-            if all(self._has_option(option._replace(value=value), call, strict) for option, value in pairs):
-                wanted = [pattern.words[at] for at in ours.operands if at not in ours.doubtful]
+            valued = [o._replace(value=pattern.words[o.at + 1]) for o in ours.options if o.at + 1 in doubtful]
+            if all(self._has_option(option, call, strict) for option in valued):
+                wanted = [pattern.words[at] for at in ours.operands if at not in doubtful]
                 found = self._operands(pattern, wanted, call, present, strict)
         if found is Match.YES and not pattern.open and (strict or not ours.options):
             # An exact rule that names no option is about the bare command. Global options hide nothing.
@@ -187,12 +156,10 @@ class Matcher:
                 elif word is None:
                     following |= {count} if arg.splits and not strict else set()
                 elif not flat and not (arg.literal and not arg.glob) and _SUBCOMMAND.fullmatch(word):
-                    possible = (
-                        fits(glob_to_wild(arg.text), word) if arg.glob and arg.literal else _may_be(word, arg)
-                    )
-                    maybe |= possible and (present or arg.splits or count == 0) and WILD not in wanted[:count]
+                    looked_for = (present or arg.splits or count == 0) and WILD not in wanted[:count]
+                    maybe |= looked_for and any(_may_be(each, arg) for each in _names(word, count, call))
                     following |= {count + 1} if arg.literal and fits(word, arg.text) else set()
-                elif self._is_word(word, arg, strict):
+                elif any(self._is_word(each, arg, strict) for each in _names(word, count, call)):
                     following.add(count + 1)
             met = _past_stars(following, wanted)
         if len(wanted) in met and present:
@@ -238,8 +205,15 @@ def _feeders(call: Call) -> list[Node]:
     return [*feeders, call.finder.node] if call.finder else feeders
 
 
+def _names(word: str, position: int, call: Call) -> tuple[str, ...]:
+    """The spellings of a pattern's operand. The first may be a subcommand with several."""
+    return (word,) if position else call.reading.syntax.spellings(word)
+
+
 def _may_be(word: str, arg: Arg) -> bool:
     """What a variable holds is followed only roughly, so it never clears a subcommand."""
+    if arg.glob and arg.literal:
+        return fits(glob_to_wild(arg.text), word)
     parts = arg.word.parts if arg.word and not arg.word.braces and UNKNOWN not in arg.text else ()
     text = "".join(part.text if part.kind == "text" else UNKNOWN for part in parts) or arg.text
     return could_fit(word, text.partition(UNKNOWN)[0] + UNKNOWN if arg.splits else text)

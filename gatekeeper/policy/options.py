@@ -30,7 +30,13 @@ class Syntax:
             spellings = option.strip("!=").split(",")
             spec = Spec(spellings[-1], option.endswith("="), option.startswith("!"), tuple(means))
             self.specs.update(dict.fromkeys(spellings, spec))
+        groups = [tuple(group.split(",")) for group in entry.get("synonyms", "").split()]
+        self.synonyms = {spelling: group for group in groups for spelling in group}
         self._commands: dict[str, Syntax] = {}
+
+    def spellings(self, subcommand: str) -> tuple[str, ...]:
+        """Every way to write it, with its name last."""
+        return self.synonyms.get(subcommand, (subcommand,))
 
     def command(self, name: str) -> "Syntax":
         """The syntax that holds after the subcommand `name`."""

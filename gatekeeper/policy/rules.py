@@ -45,25 +45,22 @@ class Pattern:
 
     @cached_property
     def named(self) -> frozenset[str]:
-        """Its words, with each option under its one name."""
-        options = self.reading.options
-        words = [self.name, *(self.words[at] for at in self.reading.operands)]
+        """Its words, with its subcommand and each option under their one name."""
+        options, operands = self.reading.options, [self.words[at] for at in self.reading.operands]
+        operands[:1] = [self.reading.syntax.spellings(word)[-1] for word in operands[:1]]
+        words = [self.name, *operands]
         words += [option.name for option in options] + [option.value for option in options if option.value]
         return frozenset(word for word in words if word.strip(WILD))
 
     def names_all_of(self, other: "Pattern") -> bool:
         """Whether it spells out every literal word of `other`."""
-        return all(any(fits(word, ours) for ours in self.named) for word in other.named)
+        return all(any(fits(word, ours) for ours in (*self.named, *self.words)) for word in other.named)
 
     def tail(self, start: int) -> "Pattern":
         """The pattern of the command that begins at word `start`, inside a wrapper."""
         tail = Pattern.__new__(Pattern)
-        tail.text, tail.open, tail.words, tail.name = (
-            self.text,
-            self.open,
-            self.words[start:],
-            self.words[start],
-        )
+        tail.text, tail.open = self.text, self.open
+        tail.words, tail.name = self.words[start:], self.words[start]
         return tail
 
     @property
@@ -237,9 +234,11 @@ class Index:
         entries = sorted(
             entry for bucket in self._buckets(name) for each in bucket.values() for entry in each
         )
-        if not command or syntax_of(name).flat:
+        syntax = syntax_of(name)
+        if not command or syntax.flat:
             return entries
-        return [entry for entry in entries if not entry.pattern.key or entry.pattern.words[1] == command]
+        spellings = syntax.spellings(command)
+        return [entry for entry in entries if not entry.pattern.key or entry.pattern.words[1] in spellings]
 
     def candidates(self, name: str, words: Iterable[str] | None, command: str = "") -> list[Entry]:
         """In the order written. `words` is None where some word is not literal, and so might be any.
@@ -250,8 +249,9 @@ class Index:
         if not buckets:
             return []
         if words is None:
-            return self._for_command(
-                name[:256], command if len(command) < 256 and _PLAIN.fullmatch(command) else ""
-            )
+            plain = len(command) < 256 and _PLAIN.fullmatch(command)
+            return self._for_command(name[:256], command if plain else "")
         keys = {"", *words}
+        if synonyms := syntax_of(name).synonyms:
+            keys.update(*(synonyms[word] for word in keys & synonyms.keys()))
         return sorted(entry for bucket in buckets for key in keys if key in bucket for entry in bucket[key])

@@ -27,6 +27,12 @@ from tests.policy.helper import World
         ("git commit --no-verify *", "git commit -anm x", True),
         ("git commit --no-verify *", "git commit -m --no-verify", False),
         ("git commit --no-verify *", "git commit -mnew", False),
+        ("npm install *", "npm i left-pad", True),
+        ("npm i *", "npm --prefix web add $name", True),
+        ("npm install -g *", "npm i --global x", True),
+        ("npm install *", "npm run i", False),
+        ("npm run test *", "npm run-script t", False),
+        ("cargo run *", "cargo +nightly r", True),
         ("tool destroy *", "tool --profile prod destroy", True),
         ("tool destroy *", "tool list destroy", False),
         ("tool --env prod *", "tool deploy --env=prod", True),
@@ -337,3 +343,9 @@ def test_large_input_within_the_limits(world):
         "curl x | " + "cat | " * 2000 + "sh": "deny",
     }
     assert [decide(line, policy, context).decision for line in expected] == list(expected.values())
+
+
+def test_an_allow_names_a_subcommand_as_written_and_silences_an_ask_on_its_alias(world):
+    world.write("user", 'rules.ask = "npm install *"')
+    assert world.verdict("npm i x", allow=["npm i x"]) == "allow"
+    assert world.verdict("npm install x", allow=["npm i x"]) == "ask"
