@@ -24,11 +24,6 @@ class Context(Enum):
 
 
 _VARIABLE = re.compile(rf"{NAME}|[0-9@*#?$!-]")
-_BRACED = re.compile(
-    rf"{JOIN}(?:([!#]){JOIN}(?=[A-Za-z0-9_@*]|[#?!-]{JOIN}\}}))?"
-    rf"({NAME}|[0-9](?:{JOIN}[0-9])*|[@*#?!-]|\$(?!{JOIN}[({{\['\"]))?{JOIN}"
-)
-_OPERATOR = re.compile(rf"{JOIN}(:{JOIN}[-=?+]|@{JOIN}P|[-=?+:#%/^,~}}]|[@*]{JOIN}\}})?")
 _QUOTED_TEXT = re.compile(r'[^"\\$`]+')
 _ENCLOSED_TEXT = re.compile(r"""[^"'\\$`()\[\]}<>]+""")
 _ANSI_C = re.compile(r"[^'\\]*(?:\\.[^'\\]*)*'", re.DOTALL)
@@ -60,6 +55,10 @@ class ExpansionReader(ABC):
     def commands(self, *, bracketed: bool = False) -> Node:
         """Read commands to the end of the text, or if `bracketed` past their closing bracket."""
 
+    @abstractmethod
+    def parameter(self, draft: Draft, context: Context, start: int) -> tuple[str | None, bool]:
+        """Read the rest of `${...}`. Return its variable, and whether that is all it holds."""
+
     def error(self, message: str, index: int, *, incomplete: bool = False) -> ParseError:
         # More input can only finish the line itself, not backticks or a heredoc that have ended.
         incomplete = incomplete and self.source.parent is None
@@ -73,6 +72,13 @@ class ExpansionReader(ABC):
 
     def finish(self, draft: Draft, start: int, end: int) -> Word:
         return draft.finish(self.reading.line, self.source, start, end)
+
+    def take(self, pattern: re.Pattern[str]) -> re.Match[str]:
+        """Pass a pattern that is known to match here."""
+        match = pattern.match(self.text, self.pos)
+        assert match is not None
+        self.pos = match.end()
+        return match
 
     def past_joins(self, index: int) -> int:
         while self.text.startswith("\\\n", index):
@@ -139,10 +145,9 @@ class ExpansionReader(ABC):
             raise self.ambiguous("a `$` parted from its bracket by quoting", start)
         if char in ("(", "{", "["):
             self.pos = after + 1
-            self.reading.depth += 1
-            self.reading.check_depth(0, self.source.offset(start))
+            self.reading.descend(self.source.offset(start))
             if char == "{":
-                name, plain = self._braces(draft, context, start)
+                name, plain = self.parameter(draft, context, start)
                 part = Part("parameter", text[start : self.pos], quoted, name, plain)
             elif char == "[":
                 self.reading.bash_only = True
@@ -154,7 +159,7 @@ class ExpansionReader(ABC):
             else:
                 draft.substitutions.append(Group([self.commands(bracketed=True)], SUBSHELL | CAPTURED))
                 part = Part("command", text[start : self.pos], quoted)
-            self.reading.depth -= 1
+            self.reading.ascend()
             self.reading.spend(self.pos - start)
             draft.part(part)
         elif quotes and char == "'":
@@ -185,10 +190,9 @@ class ExpansionReader(ABC):
                 raise self.ambiguous('`\\"` between these backticks', escape.start())
             if escape[1] != '"' or context is Context.DOUBLE:
                 edits.append((escape.start(), escape.end(), escape[1].strip("\n")))
-        self.reading.depth += 1
-        self.reading.check_depth(0, self.source.offset(start))
+        self.reading.descend(self.source.offset(start))
         body = self.reader(self.source.excerpt(start + 1, self.pos - 1, edits)).commands()
-        self.reading.depth -= 1
+        self.reading.ascend()
         draft.substitutions.append(Group([body], SUBSHELL | CAPTURED))
         draft.part(Part("command", self.text[start : self.pos], context is not Context.BARE))
 
@@ -196,15 +200,14 @@ class ExpansionReader(ABC):
         """Read `<(...)` or `>(...)`."""
         start = self.pos
         self.pos = self.past_joins(start + 1) + 1
-        self.reading.depth += 1
-        self.reading.check_depth(0, self.source.offset(start))
+        self.reading.descend(self.source.offset(start))
         flags = SUBSHELL | CAPTURED | (FED if self.text[start] == ">" else 0)
         if self.text.startswith("(", self.past_joins(self.pos)):
             body = self._counted_commands(start)
         else:
             body = self.commands(bracketed=True)
         draft.substitutions.append(Group([body], flags))
-        self.reading.depth -= 1
+        self.reading.ascend()
         self.reading.spend(self.pos - start)
         draft.part(Part("process", self.text[start : self.pos], False))
 
@@ -325,59 +328,6 @@ class ExpansionReader(ABC):
         if self.pos != end:
             raise self.error("these brackets are ambiguous; put a space between the first two", start)
         return body
-
-    def _braces(self, draft: Draft, context: Context, start: int) -> tuple[str | None, bool]:
-        """Read the rest of `${...}`. Return its variable, and whether that is all it holds."""
-        text = self.text
-        head = _BRACED.match(text, self.pos)
-        assert head is not None
-        prefix, name = head[1], joined(head[2]) if head[2] else None
-        self.pos = head.end()
-        if name is not None:
-            self.reading.parameters.append(name)
-        elif text.startswith((" ", "\t", "\n", "|"), self.pos):
-            raise self.error("`${ command; }` is not supported; use `$(command)`", start)
-        subscript = None
-        if text.startswith("[", self.pos):
-            self.pos += 1
-            subscript = self.enclosed(draft, "]", start)
-            if any(part.kind == "text" and "}" in part.text for part in subscript.parts):
-                raise self.ambiguous("a `}` in a subscript", start)
-            if subscript.text not in ("@", "*"):
-                self.evaluate(subscript)
-        match = _OPERATOR.match(text, self.pos)
-        assert match is not None
-        operator = joined(match[1] or "")
-        self.pos = match.end()
-        if operator == ":":
-            self.evaluate(self.enclosed(draft, "}", start))
-        elif not operator.endswith("}"):
-            bare = context is Context.BARE
-            simple = name not in (None, "#", "?", "-") and not prefix and subscript is None
-            default = operator.endswith(("-", "=", "+"))
-            quotes_hold = bool(operator) and (bare or operator in "#%/^,~")
-            operand = self.enclosed(
-                draft,
-                "}",
-                start,
-                context if bare else Context.OPERAND,
-                quotes_hold=quotes_hold,
-                processes=bare or not default or context is Context.OPERAND,
-                pattern=simple and operator in ("#", "%", "/", "^", ","),
-            )
-            if not quotes_hold and any(part.kind == "process" for part in operand.parts):
-                raise self.ambiguous("this `<(`", start)
-            self.reading.operands.append(operand)
-        if name is not None and operator.endswith("="):
-            self.reading.assigned.append(name)
-        lists_names = operator in ("@}", "*}") or (
-            operator == "}" and subscript is not None and subscript.text in ("@", "*")
-        )
-        if operator == "@P" or (prefix == "!" and not lists_names):
-            value = Draft([])
-            value.part(Part("parameter", text[start : self.pos], True, name))
-            self.reading.evaluated.append(self.finish(value, start, self.pos))
-        return name, name is not None and operator == "}" and not prefix and subscript is None
 
     def _weak_quotes(self, draft: Draft) -> None:
         start = self.pos

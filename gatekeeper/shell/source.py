@@ -1,5 +1,6 @@
 """The text being read, where it stands in the line, and the limits on reading it."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterable
 
@@ -18,6 +19,11 @@ NAME = rf"[A-Za-z_](?:{JOIN}[A-Za-z0-9_])*"
 WORD_END = rf"(?={JOIN}(?:[ \t\n;&|()]|[<>](?!{JOIN}\()|\Z))"
 
 _DENSE = 2_000  # commands, after which those still to come are estimated
+
+
+def any_of(spellings: str) -> str:
+    """A regular expression for each of these tokens, with line continuations anywhere in it."""
+    return "|".join(JOIN.join(map(re.escape, spelling)) for spelling in spellings.split())
 
 
 def joined(text: str) -> str:
@@ -87,6 +93,13 @@ class Reading:
             raise ParseError(
                 f"the line nests more than {MAX_DEPTH} deep; split it into steps", offset, limit=True
             )
+
+    def descend(self, offset: int) -> None:
+        self.depth += 1
+        self.check_depth(0, offset)
+
+    def ascend(self) -> None:
+        self.depth -= 1
 
     def count_command(self, offset: int) -> None:
         """Reading up to the limit takes seconds, so a line that proves dense has its rest estimated."""

@@ -48,7 +48,7 @@ def read_list(tokens: Iterator[Token], reading: Reading, *, bracketed: bool) -> 
                 values[base:] = [reduce(symbols, values[base:])]
                 while opened and opened[-1] >= base:
                     opened.pop()
-                    reading.depth -= 1
+                    reading.ascend()
             elif name == "list1":
                 values[-1] = Group([Group([values[-1]])])
             del states[base + 1 :]
@@ -62,8 +62,7 @@ def read_list(tokens: Iterator[Token], reading: Reading, *, bracketed: bool) -> 
             return result
         if kind in _OPENERS:
             opened.append(len(values))
-            reading.depth += 1
-            reading.check_depth(0, offset)
+            reading.descend(offset)
         elif kind == "WORD":  # a whole command, for which the grammar would take four more steps
             step = goto[states[-1]].get("pipeline", step)
         states.append(step)

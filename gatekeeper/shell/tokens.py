@@ -6,21 +6,13 @@ redirections of a compound command are one redirection.
 
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
 
 from gatekeeper.shell.draft import Draft
-from gatekeeper.shell.expansions import Context
-from gatekeeper.shell.heredocs import find_body
-from gatekeeper.shell.model import Assignment, ParseError, Word
-from gatekeeper.shell.source import JOIN, NAME, WORD_END, Reading, Source, joined
+from gatekeeper.shell.model import ParseError, Word
+from gatekeeper.shell.simple import COPROC_BODY, RESERVED, CommandReader, Level
+from gatekeeper.shell.source import JOIN, WORD_END, any_of, joined
 from gatekeeper.shell.structure import Token, read_list
-from gatekeeper.shell.tree import Group, Node, Redirect, Simple
-from gatekeeper.shell.words import WordReader
-
-
-def _any_of(spellings: str) -> str:
-    return "|".join(JOIN.join(map(re.escape, spelling)) for spelling in spellings.split())
-
+from gatekeeper.shell.tree import Group, Node
 
 _OPERATORS = {
     ";;&": "SEMI_SEMI_AND",
@@ -35,61 +27,37 @@ _OPERATORS = {
     "(": "LEFT_PAREN",
     ")": "RIGHT_PAREN",
 }
-_OPERATOR = re.compile(rf"(?!&{JOIN}>)(?:{_any_of(' '.join(_OPERATORS))})")
-_REDIRECTION = re.compile(rf"{_any_of('<<< <<- << <& <> >> >& >| &>> &>')}|[<>](?!{JOIN}\()")
-_KEYWORDS = "if then else elif fi case esac for select while until do done in function time coproc"
-_RESERVED = re.compile(rf"(?:{_any_of(_KEYWORDS + ' { } ! [[ ]]')}){WORD_END}")
+_OPERATOR = re.compile(rf"(?!&{JOIN}>)(?:{any_of(' '.join(_OPERATORS))})")
 _SYMBOLS = {"{": "LEFT_CURLY", "}": "RIGHT_CURLY", "!": "BANG", "]]": "COND_END"}
 _CLOSERS = frozenset({"RIGHT_PAREN", "RIGHT_CURLY", "FI", "DONE", "ESAC", "ARITH_CMD"})
-_TIME_OPTIONS = [re.compile(_any_of(option) + WORD_END) for option in ("-p", "--")]
+_TIME_OPTIONS = [re.compile(any_of(option) + WORD_END) for option in ("-p", "--")]
 _GAP = r"(?:[ \t]|\\\n)*"
 _EMPTY_BRACKETS = re.compile(rf"{_GAP}\({_GAP}\)")
-_DOUBLE_BRACKET = re.compile(_any_of("(("))
-_COPROC_BODY = re.compile(rf"\(|(?:{_any_of('{ if case for select while until [[')}){WORD_END}")
-_SUBSCRIPTED = re.compile(rf"{NAME}{JOIN}\[")
-_DESCRIPTOR = re.compile(rf"0*[0-9]{{1,10}}|\{{({NAME})(\[.+\])?\}}", re.DOTALL)
-_TEST_OPERATOR = re.compile(rf"{_any_of('&& || ( )')}|[<>](?!{JOIN}\()")
+_DOUBLE_BRACKET = re.compile(any_of("(("))
+_TEST_OPERATOR = re.compile(rf"{any_of('&& || ( )')}|[<>](?!{JOIN}\()")
 _SH_OPERATOR = re.compile(r"[;&|<>\n]")
 _UNARY_TEST = re.compile(r"-[a-hknoprstuvwxzGLNORS]")
 _NUMERIC_TESTS = frozenset({"-eq", "-ne", "-lt", "-le", "-gt", "-ge"})
-_TAKES_ARRAYS = frozenset({"alias", "declare", "eval", "export", "let", "local", "readonly", "typeset"})
 
 
-@dataclass(slots=True)
-class _Level:
-    """The line, or one substitution in it. Each has its own heredocs waiting for a newline."""
-
-    bracketed: bool
-    heredocs: list[Redirect] = field(default_factory=list)
-
-
-class Lexer(WordReader):
-    def __init__(self, source: Source, reading: Reading, *, interactive: bool = False) -> None:
-        super().__init__(source, reading, interactive=interactive)
-        self._level = _Level(False)
-
+class Lexer(CommandReader):
     def commands(self, *, bracketed: bool = False) -> Node:
-        outer, self._level = self._level, _Level(bracketed)
+        outer, self.level = self.level, Level(bracketed)
         try:
             node = read_list(self._tokens(), self.reading, bracketed=bracketed)
         except ParseError as error:
             error.incomplete = error.incomplete and self.source.parent is None
             raise
-        if self._level.heredocs:
+        if self.level.heredocs:
             self.reading.spend(len(self.text) - self.pos)
             # Versions of bash differ on which of the following lines would be its body.
             if "\n" in self.text[self.pos :].rstrip("\n") or self.interactive:
                 raise self.error("a heredoc must end inside its `$(...)`; move the `)` below it", self.pos)
             resume, self.pos = self.pos, len(self.text)
-            self._read_heredocs()
+            self.read_heredocs()
             self.pos = resume
-        self._level = outer
+        self.level = outer
         return node
-
-    def array_newline(self) -> None:
-        if self._level.heredocs:
-            raise self.ambiguous("an array that runs into a heredoc", self.pos)
-        self.pos += 1
 
     def _token(self, kind: str, value: Node | None = None) -> Token:
         return kind, value, self.source.offset(self.pos)
@@ -109,7 +77,7 @@ class Lexer(WordReader):
                     yield "WORD", Group([]), offset  # `time` and `!` need no command
                     last = "WORD"
                     continue
-                self._newline()
+                self.newline()
                 yield "NEWLINE", None, offset
                 last = last if last in ("BAR", "BAR_AND") else "NEWLINE"
             elif operator := _OPERATOR.match(text, start):
@@ -124,13 +92,13 @@ class Lexer(WordReader):
                 yield last, None, offset
                 if last.startswith("SEMI_"):
                     last = yield from self._case_patterns()
-            elif (reserved := _RESERVED.match(text, start)) and not (
+            elif (reserved := RESERVED.match(text, start)) and not (
                 last in ("BAR", "BAR_AND", "COPROC") and joined(reserved[0]) == "time"
             ):
                 self.pos = reserved.end()
                 last = yield from self._keyword(joined(reserved[0]), offset)
             elif last in _CLOSERS:
-                redirections = self._simple()
+                redirections = self.simple()
                 if redirections.words or redirections.assignments:
                     self.pos = start
                     raise self.unexpected()
@@ -138,9 +106,9 @@ class Lexer(WordReader):
                 yield "WORD", redirections, offset
                 last = "WORD"
             else:
-                command = self._simple(coproc=last == "COPROC")
+                command = self.simple(coproc=last == "COPROC")
                 alone = len(command.words) == 1 and not command.assignments and not command.redirects
-                if alone and last == "COPROC" and _COPROC_BODY.match(text, self.pos):
+                if alone and last == "COPROC" and COPROC_BODY.match(text, self.pos):
                     self.reading.assigned.append(command.words[0].value or "COPROC")
                     yield "WORD", Group([*command.substitutions]), offset
                 elif alone and _EMPTY_BRACKETS.match(text, self.pos):
@@ -154,7 +122,7 @@ class Lexer(WordReader):
         self.pos = len(self.text)
         if self.interactive and self.text.endswith("\\\n") and last != "NEWLINE":
             raise self.error("the line ends with a backslash", self.pos - 2, incomplete=True)
-        self._read_heredocs()
+        self.read_heredocs()
         if last == "BANG":
             yield self._token("WORD", Group([]))
         yield self._token("NEWLINE")
@@ -194,14 +162,14 @@ class Lexer(WordReader):
             self.word(substitutions)
             yield self._token("WORD", Group([*substitutions]))
             self._skip_lines()
-            if not self._take("in"):
+            if not self._take_keyword("in"):
                 raise self.unexpected()
             yield self._token("IN")
             return (yield from self._case_patterns())
         return kind
 
-    def _take(self, keyword: str) -> bool:
-        match = _RESERVED.match(self.text, self.pos)
+    def _take_keyword(self, keyword: str) -> bool:
+        match = RESERVED.match(self.text, self.pos)
         if not match or joined(match[0]) != keyword:
             return False
         self.pos = match.end()
@@ -211,7 +179,7 @@ class Lexer(WordReader):
         """Pass blank lines in the middle of a compound command."""
         self.skip_blanks()
         while self.text.startswith("\n", self.pos):
-            self._newline()
+            self.newline()
             self.skip_blanks()
         if self.pos >= len(self.text):
             raise self.error("the text ends in the middle of a command", self.pos, incomplete=True)
@@ -238,7 +206,7 @@ class Lexer(WordReader):
         self.reading.assigned.append(name)
         yield self._token("WORD")
         self._skip_lines()
-        if not self._take("in"):
+        if not self._take_keyword("in"):
             return
         yield self._token("IN")
         words = []
@@ -251,7 +219,7 @@ class Lexer(WordReader):
 
     def _case_patterns(self) -> Generator[Token, None, str]:
         self._skip_lines()
-        if self._take("esac"):
+        if self._take_keyword("esac"):
             yield self._token("ESAC")
             return "ESAC"
         self.pos += self.text.startswith("(", self.pos)
@@ -276,12 +244,12 @@ class Lexer(WordReader):
             self._skip_lines()
             spelled = [joined(word.text) for word in term]
             binary = spelled[1] if len(term) == 2 and not _UNARY_TEST.fullmatch(spelled[0]) else ""
-            if self._take("]]"):
+            if self._take_keyword("]]"):
                 return Group([*substitutions])
             if binary != "=~" and (operator := _TEST_OPERATOR.match(self.text, self.pos)):
                 self.pos = operator.end()
                 term = []
-            elif term or not self._take("!"):
+            elif term or not self._take_keyword("!"):
                 if len(term) == 3:
                     raise self.unexpected()
                 term.append(self.word(substitutions, regex=binary == "=~"))
@@ -291,123 +259,3 @@ class Lexer(WordReader):
                     self.evaluate(term[0])
                 if binary in _NUMERIC_TESTS or spelled == ["-v"]:
                     self.evaluate(term[-1])
-
-    def _simple(self, *, coproc: bool = False) -> Simple:
-        text = self.text
-        command = Simple(self.source.offset(self.pos))
-        self.reading.count_command(command.start)
-        words, substitutions = command.words, command.substitutions
-        leading = True
-        arrays = both_streams = False
-        end = self.pos
-        while (start := self.pos) < len(text):
-            if text[start] in "<>&" and _REDIRECTION.match(text, start):
-                both_streams = both_streams or text[start] == "&"
-                self._redirection(command, "")
-                leading = not command.assignments
-            elif text[start] in "\n;&|()":
-                break
-            else:
-                if words:
-                    word: Word | Assignment = self.word(substitutions, arrays=arrays)
-                elif self._level.bracketed and not command.assignments and self._shielded(command):
-                    raise self.ambiguous("a reserved word after a redirection", start)
-                else:
-                    word = self.assignment_or_word(substitutions, leading=leading)
-                if isinstance(word, Assignment):
-                    command.assignments.append(word)
-                elif text.startswith(("<", ">"), self.pos) and self._is_descriptor(word):
-                    self._redirection(command, joined(word.text))
-                    leading = not command.assignments
-                else:
-                    arrays = arrays or (not words and word.value in _TAKES_ARRAYS)
-                    if arrays and _SUBSCRIPTED.match(word.text):
-                        self.evaluate(word)
-                    # To `sh`, `a &>f b` is `a &` and then `>f b`.
-                    self.reading.bash_only |= both_streams
-                    words.append(word)
-            end = self.pos
-            self.skip_blanks()
-            if coproc and len(words) == 1 and _COPROC_BODY.match(text, self.pos):
-                break
-            if coproc and _SUBSCRIPTED.match(text, self.pos):
-                raise self.ambiguous("a subscript after `coproc NAME`", self.pos)
-            coproc = False
-        command.end = self.source.offset(end)
-        return command
-
-    def _shielded(self, command: Simple) -> bool:
-        """Say whether only a redirection keeps the next word from being reserved.
-
-        Bash 5.2 runs `$(>f time x)` by printing it with the redirection last, and parsing that.
-        """
-        return bool(command.redirects and _RESERVED.match(self.text, self.pos))
-
-    def _is_descriptor(self, word: Word) -> bool:
-        match = _DESCRIPTOR.fullmatch(joined(word.text))
-        if not match:
-            return False
-        if not match[1]:
-            return int(match[0][-10:]) < 2**31
-        self.reading.assigned.append(match[1])
-        if match[2]:
-            self.evaluate(word)
-        return True
-
-    def _redirection(self, command: Simple, fd: str) -> None:
-        match = _REDIRECTION.match(self.text, self.pos)
-        assert match is not None
-        operator = joined(match[0])
-        self.pos = match.end()
-        self.skip_blanks()
-        start = self.pos
-        substitutions: list[Group] = []
-        if operator in ("<&", ">&") and self.text.startswith("-", start):
-            # The dash is a token by itself: `>&-rm` runs rm.
-            self.pos += 1
-            dash = Draft([])
-            dash.text("-", False, start)
-            target = self.finish(dash, start, self.pos)
-        else:
-            target = self.word(substitutions)
-        redirect = Redirect(operator, fd, target, substitutions)
-        if operator in ("<<", "<<-"):
-            if any(part.kind not in ("text", "tilde") and not part.plain for part in target.parts):
-                raise self.ambiguous("a substitution in a heredoc's delimiter", start)
-            if any("\x01" in part.text or "\x7f" in part.text for part in target.parts):
-                raise self.ambiguous("a control character in a heredoc's delimiter", start)
-            self._level.heredocs.append(redirect)
-        elif operator == ">&" and not (target.value or "").rstrip("-").isdigit() and target.value != "-":
-            self.reading.evaluated.append(target)  # bash expands a file name after `>&` twice
-        command.redirects.append(redirect)
-
-    def _newline(self) -> None:
-        self.pos += 1
-        if self._level.heredocs:
-            self._read_heredocs()
-
-    def _read_heredocs(self) -> None:
-        heredocs, self._level.heredocs = self._level.heredocs, []
-        for redirect in heredocs:
-            parts = redirect.target.parts
-            delimiter = "".join(part.text if part.kind == "text" else joined(part.text) for part in parts)
-            quoted = any(part.quoted for part in parts)
-            body = find_body(
-                self.source,
-                self.pos,
-                delimiter,
-                quoted=quoted,
-                strip_tabs=redirect.operator == "<<-",
-                bracketed=self._level.bracketed,
-            )
-            if self.interactive and not body.terminated:
-                raise self.error(f"no line {delimiter!r} ends the heredoc", body.start, incomplete=True)
-            if body.mid_line and redirect is not heredocs[-1]:
-                raise self.error("a heredoc must end inside its `$(...)`; move the `)` below it", body.resume)
-            draft = Draft(redirect.substitutions)
-            if quoted:
-                draft.text(body.source.text, True, 0)
-            else:
-                self.reader(body.source).double_quotes(draft, Context.HEREDOC, to_end=True)
-            redirect.target = draft.finish(self.reading.line, body.source, 0, len(body.source.text))
-            self.pos = body.resume

@@ -3,8 +3,9 @@
 import re
 
 from gatekeeper.shell.draft import Draft
-from gatekeeper.shell.expansions import PROCESS, Context, ExpansionReader
+from gatekeeper.shell.expansions import PROCESS, Context
 from gatekeeper.shell.model import Assignment, ParseError, Part, Word
+from gatekeeper.shell.parameters import ParameterReader
 from gatekeeper.shell.source import JOIN, NAME, WORD_END, joined
 from gatekeeper.shell.structure import unexpected
 from gatekeeper.shell.tree import Group
@@ -22,7 +23,7 @@ _ARRAY_TARGET = re.compile(r"[A-Za-z_]\w*(?:\[.*\])?\+?=", re.ASCII | re.DOTALL)
 _WORD_END = re.compile(WORD_END)
 
 
-class WordReader(ExpansionReader):
+class WordReader(ParameterReader):
     def skip_blanks(self) -> None:
         """Pass spaces, line continuations and a comment."""
         match = _BLANKS.match(self.text, self.pos)
