@@ -6,15 +6,38 @@ from gatekeeper.network.remotes import Endpoint, remote_endpoint
 
 Settings = list[tuple[str, str]]
 
+_INCLUDES = ("include.", "includeif.")
+
 
 def trusted_settings(listing: str, trusted: Callable[[str], bool]) -> Settings:
-    """Those of `git config -z --show-origin --list` whose file no command can have written."""
-    fields = listing.split("\0")
-    return [
-        entry.partition("\n")[::2]
-        for origin, entry in zip(fields[::2], fields[1::2], strict=False)
-        if not origin.startswith("file:") or trusted(origin.removeprefix("file:"))
-    ]
+    """Those of `git config -z --show-origin --list` whose file no command can have written.
+
+    There are none if such a file includes another, since it could name another project's.
+    """
+    fields, settings = listing.split("\0"), []
+    for origin, entry in zip(fields[::2], fields[1::2], strict=False):
+        key, has_value, value = entry.partition("\n")
+        if not origin.startswith("file:") or trusted(origin.removeprefix("file:")):
+            settings.append((key, value if has_value else "true"))
+        elif key.startswith(_INCLUDES):
+            return []
+    return settings
+
+
+def as_file(settings: Settings) -> str:
+    """A config file that holds these settings, and sends git to no other file."""
+    rows = []
+    for key, value in settings:
+        section, _, rest = key.partition(".")
+        subsection, has_subsection, name = rest.rpartition(".")
+        if name and not key.startswith(_INCLUDES) and key != "extensions.worktreeconfig":
+            header = f"{section} {_quoted(subsection)}" if has_subsection else section
+            rows.append(f"[{header}]\n{name} = {_quoted(value)}\n")
+    return "".join(rows)
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def endpoints(settings: Settings, excluded: Collection[str]) -> dict[str, Endpoint]:

@@ -215,7 +215,8 @@ class Segments:
                 path = ":".join(grants.trusted_path(self._scene.environ, self._sandboxes.plantable))
                 clean = grants.without_plantable(sandbox.environ, self._sandboxes.plantable)
                 environ = {**clean, **environ, "PATH": path or "/usr/bin:/bin"}
-            files = {CREDENTIAL_HELPER: broker.stub_script(number, "credential", "credential")}
+            helper = broker.stub_script(number, "credential", "credential")
+            files = {**errand.files, CREDENTIAL_HELPER: helper}
             return self._run(call, sandbox, list(errand.argv), environ, text, files=files)
 
     def _run(

@@ -2,7 +2,8 @@
 
 Git and its hooks stay in the base sandbox. There the stub stands in for ssh and for
 `git-remote-http`, and what it asks for runs in a sandbox of its own if it is one of the
-repository's remotes. A password goes from the user's own helper straight to that transport.
+repository's remotes. A password goes from the user's own helper straight to that transport, which
+therefore reads no config but a copy of the settings that were checked.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
 from gatekeeper.data import table
-from gatekeeper.files import within_any
+from gatekeeper.files import within, within_any
 from gatekeeper.network.hosts import PRIVATE, normalise_pattern
 from gatekeeper.network.remotes import Endpoint
 from gatekeeper.plants import sandbox_made_remotes
@@ -23,13 +24,28 @@ from gatekeeper.policy.model import Profile
 from gatekeeper.running import broker
 from gatekeeper.running.broker import Call
 from gatekeeper.running.grants import trusted_path
-from gatekeeper.running.remotes import Settings, as_variables, endpoints, is_about, trusted_settings
+from gatekeeper.running.remotes import Settings, as_file, as_variables, endpoints, is_about, trusted_settings
 from gatekeeper.running.sandboxes import PROXY_COMMAND, Sandboxes
 from gatekeeper.sandbox import known
 from gatekeeper.sandbox.layout import OURS
 
 SSH = f"{OURS}/ssh"
 CREDENTIAL_HELPER = f"{OURS}/credential"
+
+_HTTP_VARIABLES = {
+    # The user's and the system's settings are in the copy.
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **as_variables(
+        [
+            ("core.hooksPath", os.devnull),
+            # Else git would run in each repository that `objects/info/alternates` names, under its config.
+            ("core.alternateRefsCommand", "true"),
+            ("credential.helper", ""),
+            ("credential.helper", CREDENTIAL_HELPER),
+        ]
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +57,7 @@ class Errand:
     environ: Mapping[str, str] = field(default_factory=dict)
     forbidden: Sequence[str] = ()
     credential: Callable[[str], bytes] | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)  # shown in its sandbox, at these paths
 
 
 class Transport:
@@ -103,13 +120,12 @@ class Transport:
         own, common = map(os.path.realpath, folders)
         if not within_any(common, (self._scene.places.workspace, *self._sandboxes.guard.writable)):
             return None  # another project's
+        if not within(own, common):
+            return None  # neither the repository nor one of its worktrees
         asked = [self._git, "config", "-z", "--show-origin", "--list"]
-        listing = self._on_host(asked, GIT_DIR=common, GIT_COMMON_DIR=common)
+        listing = self._on_host(asked, GIT_DIR=own, GIT_COMMON_DIR=common)
         # From here on nothing of ours reads the repository, where a command can still add files.
         settings = trusted_settings(listing, self._trusted)
-        per_worktree = dict(settings).get("extensions.worktreeconfig", "false").lower() != "false"
-        if per_worktree and os.path.lexists(extra := own + "/config.worktree") and not self._trusted(extra):
-            return None
         # A remote that a command added is one that a command chose, so a person must have seen the line.
         made = frozenset() if approved else sandbox_made_remotes(self._scene.places)
         return _Remotes(own, common, settings, endpoints(settings, made))
@@ -125,12 +141,8 @@ class Transport:
         endpoint = remotes.endpoints.get(url)
         if len(call.argv) != 3 or endpoint is None or not endpoint.scheme.startswith("http"):
             return None
-        settings = [
-            ("core.hooksPath", os.devnull),
-            ("credential.helper", ""),
-            ("credential.helper", CREDENTIAL_HELPER),
-        ]
-        environ = {"GIT_DIR": remotes.git_dir, "GIT_COMMON_DIR": remotes.common, **as_variables(settings)}
+        environ = {"GIT_DIR": remotes.git_dir, "GIT_COMMON_DIR": remotes.common, **_HTTP_VARIABLES}
+        config = os.path.realpath(remotes.common + "/config")
         name = call.argv[1] if call.argv[1].replace("-", "").replace("_", "").isalnum() else url
         return Errand(
             [self._git or "git", f"remote-{endpoint.scheme}", name.lstrip("-"), url],
@@ -138,6 +150,7 @@ class Transport:
             environ,
             forbidden=() if pushing else table("grants")["http"]["senders"],
             credential=lambda question: self._credential(question, url, endpoint, remotes),
+            files={config: os.fsencode(as_file(remotes.settings))},
         )
 
     def _credential(self, question: str, url: str, endpoint: Endpoint, remotes: "_Remotes") -> bytes:

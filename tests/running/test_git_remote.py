@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from gatekeeper.network.remotes import remote_endpoint
-from gatekeeper.running.remotes import is_about
+from gatekeeper.running.remotes import as_file, is_about, trusted_settings
 
 PASSWORD = "fake-password"
 HOOK = """#!/bin/sh
@@ -34,10 +34,12 @@ def serve_http(project):
                     b'HTTP/1.0 401 No\r\nWWW-Authenticate: Basic realm="x"\r\nContent-Length: 0\r\n\r\n'
                 )
                 return
+            self.server.on_request(self)
             path, _, query = self.path.partition("?")
             cgi = {
                 "GIT_PROJECT_ROOT": str(project.outside),
                 "GIT_HTTP_EXPORT_ALL": "1",
+                "GIT_CONFIG_GLOBAL": os.devnull,
                 "REMOTE_USER": "me",
                 "PATH_INFO": path,
                 "QUERY_STRING": query,
@@ -46,8 +48,8 @@ def serve_http(project):
                 "GIT_PROTOCOL": self.headers.get("Git-Protocol", ""),
             }
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            answer = project.host("git http-backend", env=cgi, input=body, text=False).stdout
-            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer)
+            answer = project.host("git http-backend", cwd=project.outside, env=cgi, input=body, text=False)
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n" + answer.stdout)
 
         do_POST = do_GET
 
@@ -55,7 +57,7 @@ def serve_http(project):
             pass
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    server.paths = []
+    server.paths, server.on_request = [], lambda request: None
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return server
 
@@ -203,6 +205,84 @@ def test_a_repository_that_borrows_the_config_runs_nothing_on_the_host(cloned, f
     assert not (cloned.outside / "ran").exists()
     cloned.host("sh plant ~/r; cd ~/r; git fetch origin", check=False, env={"GIT_TERMINAL_PROMPT": "0"})
     assert (cloned.outside / "ran").exists()
+
+
+over_http = pytest.mark.parametrize("cloned", ["http"], indirect=True)
+
+
+@over_http
+@pytest.mark.parametrize(
+    ("setting", "late"),
+    [
+        ("extensions.worktreeConfig true", ".git/config.worktree"),
+        ("include.path ../late", "late"),
+        ("--global include.path $PWD/late", "late"),
+    ],
+    ids=["worktree", "include", "global include"],
+)
+def test_config_that_appears_after_the_check_is_not_read(cloned, setting, late):
+    """The server writes it, once the transport runs. A git that reads it dies."""
+    cloned.host(f"git config {setting}")
+    cloned.server.on_request = lambda _: cloned.write(late, "[broken")
+    assert "bad config" in cloned.host("git push -q origin main:unconfined", check=False).stderr
+    cloned.path(late).unlink()
+    cloned.run("git push -q origin main:confined", "--yes")
+    cloned.path(late).unlink(missing_ok=True)
+    assert remote_branches(cloned) == ["confined", "main"]
+
+
+@over_http
+def test_the_transport_runs_no_git_in_an_alternate(cloned):
+    note_asker = 'tr "\\0" " " < /proc/$PPID/cmdline >> askers; :'
+    cloned.host(
+        f"git config protocol.version 0; git config core.alternateRefsCommand '{note_asker}';"
+        "git init -q ../other; echo $PWD/../other/.git/objects > .git/objects/info/alternates"
+    )
+    for run, asked in ((cloned.ok, False), (cloned.host, True)):
+        cloned.write("askers", "")
+        tip = "$(git commit-tree -p main -m $RANDOM main^{tree})"
+        cloned.host(f"cd {cloned.outside}/remote.git; git update-ref refs/heads/main {tip}")
+        run("git fetch -q")
+        assert ("fetch-pack" in cloned.path("askers").read_text()) == asked
+
+
+@over_http
+def test_the_users_own_settings_reach_the_transport(cloned):
+    seen = []
+    cloned.server.on_request = lambda request: seen.extend(request.headers.get_all("X-From", []))
+    cloned.write("~/included", '[http]\nextraHeader = "X-From: included"\n')
+    cloned.host(
+        "git config --global http.extraHeader 'X-From: user'; git config include.path ~/included;"
+        "git config extensions.worktreeConfig true;"
+        "git worktree add -q w; git -C w config --worktree http.extraHeader 'X-From: worktree'"
+    )
+    for folder in (".", "w"):
+        cloned.host("git fetch -q", cwd=cloned.path(folder))
+        unconfined, seen[:] = set(seen), []
+        cloned.ok("git fetch -q", cwd=cloned.path(folder))
+        assert set(seen) == unconfined == {"user", "included", *(["worktree"] if folder == "w" else [])}
+        seen.clear()
+    cloned.cli("stop", cwd=cloned.path("w"))
+
+
+def test_git_reads_from_the_copy_what_it_read_from_the_original(project):
+    def settings(name):
+        listing = project.host(f"git config -z --show-origin --list -f {name}", text=False).stdout
+        return trusted_settings(os.fsdecode(listing), lambda _: True)
+
+    project.write(
+        "original", '[a]\nflag\nempty =\n[b ""]\nc = " x\\n\\t\\"#;\\\\ "\n[d "e.\\"f\\\\ é"]\ng = 1\ng = 2\n'
+    )
+    original = settings("original")
+    project.write("copy", as_file([*original, ("include.path", "x"), ("includeif.onbranch:y.path", "x")]))
+    assert settings("copy") == original
+    assert (len(original), original[:2]) == (5, [("a.flag", "true"), ("a.empty", "")])
+
+
+@pytest.mark.parametrize(("planted", "kept"), [("a.b\nc", 1), ("include.path\n/theirs", 0)])
+def test_a_planted_file_can_bring_in_no_other(planted, kept):
+    listing = f"file:/planted\0{planted}\0file:/theirs\0remote.x.url\nhttps://forge.test/x\0"
+    assert len(trusted_settings(listing, lambda path: path != "/planted")) == kept
 
 
 def test_another_projects_remote_is_out_of_reach(cloned):
