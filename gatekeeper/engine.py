@@ -21,12 +21,15 @@ from gatekeeper.policy.model import Decision, Flags
 from gatekeeper.questions import Questions
 from gatekeeper.running.carry import Carry
 from gatekeeper.running.scene import Scene
+from gatekeeper.statuses import FAILED, REFUSED
 
 if TYPE_CHECKING:
     from gatekeeper.running.line import Line
     from gatekeeper.running.shared import Shared
 
-REFUSED, FAILED, TIMED_OUT = 126, 125, 124
+__all__ = ["FAILED", "REFUSED", "Engine", "Request", "Result"]
+
+_TICKS_BETWEEN_TELLING = 20
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Request:
     may_prompt: bool = False  # a person is at the caller's terminal
     background: bool = False  # the caller does not wait for it, so it is swept as a job is
     tell: Callable[[Sequence[Block]], None] | None = None  # gets each block once, soon after it happens
+
+    @property
+    def wide(self) -> bool:
+        """Whether flags change its sandbox. Such a line gets next to nothing of the carried state."""
+        return bool(self.flags.overrides)
 
 
 @dataclass(frozen=True)
@@ -72,9 +80,7 @@ class Engine:
     def scene(self, request: Request) -> Scene:
         shell.prepare(os.path.join(request.places.state, "parser"))
         request = self._with_once(request, spend=False)
-        functions = frozenset(
-            request.carry.functions if request.carry and not request.flags.overrides else ()
-        )
+        functions = frozenset(request.carry.functions if request.carry and not request.wide else ())
         loaded = policy.load(request.places, request.flags, request.rules)
         return Scene(request.places, request.caller, loaded, functions)
 
@@ -85,10 +91,10 @@ class Engine:
             return decision
         from gatekeeper.running.recall import tighten
 
-        wide = bool(request.flags.overrides)
-        return tighten(decision, request.line, request.carry, wide, scene.policy, scene.context)
+        return tighten(decision, request.line, request.carry, request.wide, scene.policy, scene.context)
 
     def _with_once(self, request: Request, spend: bool) -> Request:
+        """`request`, with the grants that a person gave at the REPL for one run of this line."""
         if not (given := self.once.find(request.origin, request.line, spend)):
             return request
         return replace(request, flags=replace(request.flags, overrides=given + request.flags.overrides))
@@ -134,30 +140,23 @@ class Engine:
         consent = HostConsent(scene, decision, reporter, self.questions, request.origin, request.may_prompt)
         line = consent.line = Line(request.line, decision, scene, self._share(), reporter, consent.ask)
         reporter.blocks += self.recover(request.places)
-        told = ticks = 0
+        ticks = itertools.count(1)
 
         def tell() -> None:
-            nonlocal told
-            fresh = reporter.blocks[told:]
-            told += len(fresh)
-            if fresh and request.tell:
+            if request.tell and (fresh := reporter.untold()):
                 request.tell(fresh)
 
         def tick() -> None:
-            nonlocal ticks
-            ticks += 1
             if request.background:
                 line.sweep_if_written()
             # A server may never end. But text of ours would spoil a full-screen program.
-            if ticks % 20 == 0 and not (line.streams and line.streams.terminal):
+            if next(ticks) % _TICKS_BETWEEN_TELLING == 0 and not (line.streams and line.streams.terminal):
                 tell()
 
         number = next(self._numbers)
         self.jobs[number] = line
         try:
-            outcome = line.run(
-                request.carry, bool(request.flags.overrides), tick, lambda: self.jobs.pop(number)
-            )
+            outcome = line.run(request.carry, request.wide, tick, lambda: self.jobs.pop(number))
         finally:
             tell()
         for complaint in line.complaints:

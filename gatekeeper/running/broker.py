@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import signal
 import socket
 import stat
 import sys
@@ -35,7 +36,7 @@ def stub_script(channel: int, *arguments: str) -> bytes:
 class Call:
     """A claim by untrusted code."""
 
-    what: str
+    what: str  # a segment's index, or "ssh", "http" or "credential"
     cwd: str
     umask: int
     fds: dict[int, int]
@@ -46,6 +47,13 @@ class Call:
     def reply(self, word: str | int) -> None:
         with contextlib.suppress(OSError):
             self.link.send(str(word).encode(), socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+    def signals(self) -> list[int]:
+        """Those that the stub has passed on. Call when `link` is readable; none means that it has died."""
+        try:
+            return [number for number in self.link.recv(64) if 0 < number < signal.NSIG]
+        except OSError:
+            return []
 
     def release(self) -> None:
         while self.fds:
@@ -64,9 +72,8 @@ def receive(channel: socket.socket) -> Call | None:
         if not stat.S_ISSOCK(os.fstat(link).st_mode) or not stat.S_ISFIFO(os.fstat(request).st_mode):
             return None
         with open(request, "rb", closefd=False) as file:
-            what, cwd, umask, numbers, count, *rest = os.fsdecode(file.read(_LARGEST_REQUEST) or b"").split(
-                "\0"
-            )
+            text = os.fsdecode(file.read(_LARGEST_REQUEST) or b"")
+        what, cwd, umask, numbers, count, *rest = text.split("\0")
         argv, variables = rest[: int(count)], rest[int(count) :]
         descriptors = dict(zip(map(int, numbers.split()), passed, strict=True))
         if not argv or not os.path.isabs(cwd) or len(descriptors) < len(passed):
@@ -75,7 +82,7 @@ def receive(channel: socket.socket) -> Call | None:
             return None
         environ = {name: value for name, _, value in (entry.partition("=") for entry in variables) if name}
         call = Call(what, cwd, int(umask) & 0o777, descriptors, argv, environ, socket.socket(fileno=link))
-        fds = [request]
+        fds = [request]  # the call owns the others now
         for number in {0, 1, 2} - descriptors.keys():
             descriptors[number] = os.open(os.devnull, os.O_RDWR)
         return call

@@ -146,27 +146,35 @@ class Carry:
             return carry
         options, settings, *fields = rest
         settings += "".join(f"set -o {option}\n" for option in _OPTIONS if option in options.split(":"))
-        plain, exported, declared, functions = {}, [], {}, {}
-        for name, text, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
-            is_exported = text.startswith("declare -x ")
-            if name.endswith("()") and text:
-                functions[name[:-2]] = _STUB.sub("", text)
-            elif not _NAME.fullmatch(name) or _BASHS_OWN.fullmatch(name):
-                continue
-            elif not (is_exported or text.startswith("declare -- ")):
-                declared[name] = text
-            elif not _came_with_the_shell(name, value, is_exported, given, fleeting):
-                plain[name] = value
-                exported += [name] * is_exported
-        present = set(fields[::3])
-        unset = [
-            name
-            for name in given
-            if _NAME.fullmatch(name)
-            and not _BASHS_OWN.fullmatch(name)
-            and (name not in present or (name in plain and name not in exported))
-        ]
-        return Carry(carry.cwd, False, status, plain, exported, declared, unset, functions, settings)
+        return replace(_definitions(carry.cwd, fields, given, fleeting), status=status, settings=settings)
+
+
+def _definitions(cwd: str, fields: list[str], given: Mapping[str, str], fleeting: Collection[str]) -> Carry:
+    """The variables and functions among `fields`, which hold a name, a declaration and a value for each."""
+    plain, exported, declared, functions = {}, [], {}, {}
+    for name, text, value in zip(fields[::3], fields[1::3], fields[2::3], strict=True):
+        is_exported = text.startswith("declare -x ")
+        if name.endswith("()") and text:
+            functions[name[:-2]] = _STUB.sub("", text)
+        elif not _is_carried(name):
+            continue
+        elif not (is_exported or text.startswith("declare -- ")):
+            declared[name] = text
+        elif not _came_with_the_shell(name, value, is_exported, given, fleeting):
+            plain[name] = value
+            if is_exported:
+                exported.append(name)
+    present = set(fields[::3])
+    unset = [
+        name
+        for name in filter(_is_carried, given)
+        if name not in present or (name in plain and name not in exported)
+    ]
+    return Carry(cwd, plain=plain, exported=exported, declared=declared, unset=unset, functions=functions)
+
+
+def _is_carried(name: str) -> bool:
+    return bool(_NAME.fullmatch(name)) and not _BASHS_OWN.fullmatch(name)
 
 
 def _came_with_the_shell(

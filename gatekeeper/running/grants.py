@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gatekeeper.data import table
@@ -38,9 +38,9 @@ def _find(name: str, folders: list[str]) -> str | None:
 def program_of(call: Call) -> str | None:
     """The file that the calling shell would run."""
     name = call.argv[0]
-    folders = [""] if "/" in name else call.environ.get("PATH", os.defpath).split(":")
     if os.path.isabs(name):
         return _find(name.lstrip("/"), [""])
+    folders = [""] if "/" in name else call.environ.get("PATH", os.defpath).split(":")
     return _find(name, [os.path.join(call.cwd, folder) for folder in folders])
 
 
@@ -71,9 +71,12 @@ def check_program(
         raise NotGranted(f"commands can write {program}; to grant it anyway, name it by its path")
 
 
-def trusted_path(environ: Mapping[str, str], plantable: Callable[[str], bool]) -> list[str]:
-    """The caller's PATH without the folders from which a planted helper or interpreter could come."""
-    return [folder for folder in survey.search_path(environ) if not plantable(os.path.realpath(folder))]
+def trusted_path(
+    environ: Mapping[str, str], plantable: Callable[[str], bool], first: Sequence[str] = ()
+) -> str:
+    """`first`, then the caller's PATH without the folders where a helper or interpreter could be planted."""
+    folders = [folder for folder in survey.search_path(environ) if not plantable(os.path.realpath(folder))]
+    return ":".join([*first, *folders]) or "/usr/bin:/bin"
 
 
 def passing_variables(

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.errors import GatekeeperError
@@ -24,10 +24,11 @@ from gatekeeper.running.streams import Streams, named_descriptors
 from gatekeeper.running.supervisor import TICK, Member, Supervisor, Wake
 from gatekeeper.sandbox import kernel, known, spawn
 from gatekeeper.sandbox.spawn import Launch
+from gatekeeper.statuses import TIMED_OUT
 
 _LONGEST_ARGUMENT = 120_000  # the kernel takes 128 KiB
 _FROM_DESCRIPTOR = """IFS= read -rd '' -u {0} __gatekeeper_line; exec {0}<&-; eval "$__gatekeeper_line" """
-_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGKILL)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,22 @@ class Outcome:
     status: int
     carry: Carry | None
     job: bool  # something that it started lives on
+
+
+@dataclass
+class _Shell:
+    """What the line's bash will start with."""
+
+    text: str
+    environ: dict[str, str]
+    fds: dict[int, int]
+    files: dict[str, bytes] = field(default_factory=dict)
+
+    def hand_in_bytes(self, data: bytes, kept: contextlib.ExitStack) -> int:
+        """The number under which the shell finds `data`. Our own copy closes with `kept`."""
+        fd = kernel.memory_file(data)
+        kept.callback(os.close, fd)
+        return spawn.hand_in(self.fds, fd)
 
 
 class Line:
@@ -59,7 +76,7 @@ class Line:
         own = [segment.sandbox for segment in decision.segments if segment.anchor is not None]
         self._sandboxes = Sandboxes(scene, [decision.base, *own], shared, reporter, ask_host, self._wake.ring)
         self._supervisor = Supervisor(self._sandboxes)
-        self._saved: int | None = None
+        self._state_file: int | None = None  # where the shell saves what the next line carries
         self._interrupted = False
 
     @property
@@ -88,14 +105,14 @@ class Line:
             process = member.process
             if process.error:
                 raise process.error
-            status = 124 if member.timed_out else process.status or 0
+            status = TIMED_OUT if member.timed_out else process.status or 0
             if not process.quiet.is_set() and not self._interrupted and not member.timed_out:
                 self._supervisor.sweep()
                 self._supervisor.left_running = True
                 self._supervisor.look()
                 job = True
-            if carried and self._saved is not None:
-                saved = os.pread(self._saved, min(os.fstat(self._saved).st_size, carry.LIMIT), 0)
+            if carried and self._state_file is not None:
+                saved = os.pread(self._state_file, min(os.fstat(self._state_file).st_size, carry.LIMIT), 0)
                 carried = carried.after(saved, status, process.launch.environ, member.sandbox.fleeting)
         finally:
             self.returned = True
@@ -128,47 +145,42 @@ class Line:
         outlived = bool(sandbox.confinement) and any(segment.background for segment in decision.segments)
         self.streams = streams = Streams(caller, named_descriptors(self.text), root, outlived)
         self.tail = streams.tail
-        fds, environ, text = dict(streams.fds), dict(sandbox.environ), self.text
-        files: dict[str, bytes] = {}
-
+        shell = _Shell(self.text, dict(sandbox.environ), dict(streams.fds))
         with contextlib.ExitStack() as until_started:
             until_started.callback(streams.started)
-
-            def hand_in_bytes(data: bytes, kept: contextlib.ExitStack = until_started) -> int:
-                fd = kernel.memory_file(data)
-                kept.callback(os.close, fd)
-                return spawn.hand_in(fds, fd)
-
             if decision.base.remote or any(segment.anchor is not None for segment in decision.segments):
-                segments = Segments(self.text, decision, sandbox, self._supervisor)
-                channel = spawn.hand_in(fds, until_started.enter_context(segments.channel(segments.handle)))
-                files[broker.STUB] = script = broker.stub_script(channel)
-                stub = broker.STUB if sandbox.confinement else f"/dev/fd/{hand_in_bytes(script)}"
-                text = with_stubs(text, decision, stub)
-                if segments.transport:
-                    files |= segments.transport.files(channel)
-                    environ |= segments.transport.environment
+                self._add_stubs(shell, sandbox, until_started)
             if carried:
-                number = hand_in_bytes(b"", self._undo)
-                self._saved = fds[number]
-                text = carried.around(text, number, wide, environ)
-            if len(os.fsencode(text)) > _LONGEST_ARGUMENT:
-                number = hand_in_bytes(os.fsencode(text))
-                text = _FROM_DESCRIPTOR.format(number)
+                number = shell.hand_in_bytes(b"", self._undo)
+                self._state_file = shell.fds[number]
+                shell.text = carried.around(shell.text, number, wide, shell.environ)
+            if len(encoded := os.fsencode(shell.text)) > _LONGEST_ARGUMENT:
+                shell.text = _FROM_DESCRIPTOR.format(shell.hand_in_bytes(encoded, until_started))
             launch = Launch(
                 # Without --norc, a bash whose input is a socket reads ~/.bashrc.
-                [self._sandboxes.bash, "--norc", "-c", "--", text],
+                [self._sandboxes.bash, "--norc", "-c", "--", shell.text],
                 caller.cwd,
-                environ,
-                fds,
+                shell.environ,
+                shell.fds,
                 caller.umask,
                 caller.allowance,
                 streams.terminal_number,
                 name="bash",
             )
-            member = self._undo.enter_context(self._supervisor.running(sandbox, launch, "", files))
+            member = self._undo.enter_context(self._supervisor.running(sandbox, launch, "", shell.files))
         self._undo.callback(self._supervisor.end)
         return member
+
+    def _add_stubs(self, shell: _Shell, base: Sandbox, until_started: contextlib.ExitStack) -> None:
+        """Have the segments with a sandbox of their own, and git's transports, ask us to run them."""
+        segments = Segments(self.text, self._decision, base, self._supervisor)
+        channel = spawn.hand_in(shell.fds, until_started.enter_context(segments.channel(segments.handle)))
+        shell.files[broker.STUB] = script = broker.stub_script(channel)
+        stub = broker.STUB if base.confinement else f"/dev/fd/{shell.hand_in_bytes(script, until_started)}"
+        shell.text = with_stubs(shell.text, self._decision, stub)
+        if segments.transport:
+            shell.files |= segments.transport.files(channel)
+            shell.environ |= segments.transport.environment
 
     def _report_dropped_variables(self, base: Sandbox) -> None:
         for name in sorted(self._decision.variables & (self._scene.environ.keys() - base.environ.keys())):
@@ -200,7 +212,7 @@ class Line:
                 if self.streams and self.streams.terminal:
                     self.streams.terminal.resize()
             else:
-                self._interrupted |= number in (*_ENDING, signal.SIGKILL)
+                self._interrupted |= number in _ENDING
                 member.process.signal(number)
         return bool(numbers)
 

@@ -18,6 +18,7 @@ class Reporter:
         self._line, self._segments, self._log = line, segments, log
         self._seen: set[tuple[str, str]] = set()
         self._suspects: dict[tuple[str, str], Block] = {}
+        self._told = 0
         self._lock = threading.Lock()
 
     def report(self, block: Block, pid: int = 0) -> None:
@@ -36,7 +37,14 @@ class Reporter:
         if len(self._suspects) < MOST:
             self._suspects[block.kind, block.target] = self._placed(block, pid)
 
+    def untold(self) -> list[Block]:
+        """The blocks that have come since the last call."""
+        fresh = self.blocks[self._told :]
+        self._told += len(fresh)
+        return fresh
+
     def failed(self) -> None:
+        """The command has failed, so what was held back may be the cause."""
         while self._suspects:
             self.report(self._suspects.pop(next(iter(self._suspects))))
 

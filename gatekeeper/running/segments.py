@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from gatekeeper.blocks import Block, grant_fix
-from gatekeeper.caller import Caller, write_all
+from gatekeeper.caller import Caller
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.policy import confirms, harmless_variable
 from gatekeeper.policy.model import Decision, Profile, Segment
@@ -24,16 +24,20 @@ from gatekeeper.running.streams import Streams
 from gatekeeper.running.supervisor import TICK, Supervisor, Wake
 from gatekeeper.running.terminal import readable
 from gatekeeper.sandbox import spawn, survey
+from gatekeeper.sandbox.process import Process
 from gatekeeper.sandbox.spawn import Launch
+from gatekeeper.statuses import FAILED, TIMED_OUT
 from gatekeeper.text import visible
 
 if TYPE_CHECKING:
     from gatekeeper.running.transport import Transport
 
 _AT_ONCE = 128
+_CLOCK_REALTIME_COARSE = 5  # the one that stamps files
 
 
 def with_stubs(line: str, decision: Decision, stub: str) -> str:
+    """`line`, with the stub and the segment's index before each program that has a sandbox of its own."""
     anchors = {s.anchor: index for index, s in enumerate(decision.segments) if s.anchor is not None}
     pieces, done = [], 0
     for anchor, index in sorted(anchors.items()):
@@ -46,9 +50,9 @@ class Segments:
     def __init__(self, line: str, decision: Decision, base: Sandbox, supervisor: Supervisor) -> None:
         self._line, self._decision, self._base, self._supervisor = line, decision, base, supervisor
         self._sandboxes, self._scene = supervisor.sandboxes, supervisor.sandboxes.scene
-        self._began_ns = time.clock_gettime_ns(5)  # CLOCK_REALTIME_COARSE, which stamps files
+        self._began_ns = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
         self._uses: Counter[int] = Counter()
-        self._remote: list[Segment] = []  # the git segments that are running now
+        self._reaching_out: list[Segment] = []  # the git segments that are running now
         self._lock = threading.Lock()
         self._room = threading.BoundedSemaphore(_AT_ONCE)
         self.transport: Transport | None = None
@@ -82,44 +86,52 @@ class Segments:
                 status = handle(call)
             except (GatekeeperError, OSError, ValueError) as error:
                 self._supervisor.complain(f"{visible(call.argv[0])} was not run: {error}")
-                status = 125
+                status = FAILED
             if status is not None:
                 call.reply(status)
 
     def handle(self, call: Call) -> int | None:
-        """A request from the base sandbox."""
+        """A request from the base sandbox. Returns its status, or None if the stub is to run it itself."""
+        base, segments = self._decision.base, self._decision.segments
         if not call.what.isdecimal():
-            return self._run_transport(self._decision.base, call)
+            return self._run_transport(base, call)
         index = int(call.what)
-        segments = self._decision.segments
-        if not 0 <= index < len(segments) or segments[index].anchor is None:
+        if index >= len(segments) or segments[index].anchor is None:
             raise ValueError("no such segment was approved")
-        segment, base = segments[index], self._decision.base
-        profile, narrow = segment.sandbox, grants.narrowed(segment.sandbox, base)
-        program = grants.program_of(call)
+        segment, program = segments[index], grants.program_of(call)
         if program is None:
-            self._leave(call, None)
+            self._leave_to_stub(call, None)
             return None
-        try:
-            if profile != narrow:
-                self._confirm(index, program, call)
-        except grants.NotGranted as why:
-            fix = "run it as a line of its own, with the grant as a flag"
-            reason = f"it ran without its grant: {why}"
-            self._sandboxes.reporter.report(Block("exec", program, segment.text, reason, fix))
-            profile = narrow
+        narrow = grants.narrowed(segment.sandbox, base)
+        granted = segment.sandbox != narrow and self._earns_grant(index, program, call)
+        profile = segment.sandbox if granted else narrow
         if replace(profile, remote=None) == replace(base, remote=None):
-            self._leave(call, segment if profile.remote else None)
+            self._leave_to_stub(call, segment if profile.remote else None)
             return None
+        return self._run_segment(call, segment, program, profile, granted)
 
-        if profile != narrow:
+    def _earns_grant(self, index: int, program: str, call: Call) -> bool:
+        try:
+            self._confirm(index, program, call)
+        except grants.NotGranted as why:
+            text = self._decision.segments[index].text
+            reason = f"it ran without its grant: {why}"
+            fix = "run it as a line of its own, with the grant as a flag"
+            self._sandboxes.reporter.report(Block("exec", program, text, reason, fix))
+            return False
+        return True
+
+    def _run_segment(
+        self, call: Call, segment: Segment, program: str, profile: Profile, granted: bool
+    ) -> int:
+        if granted:
             self._supervisor.sweep()  # before the grant
         sandbox = self._sandboxes.open(profile, segment.text)
         with sandbox.undo as undo:
-            if profile == narrow:  # it has nothing to borrow
-                environ = {**call.environ, **{name: sandbox.environ[name] for name in sandbox.fleeting}}
-            else:
+            if granted:
                 environ = self._granted_environment(sandbox, segment, program, call)
+            else:  # it has nothing to borrow
+                environ = {**call.environ, **_fleeting_variables(sandbox)}
             files = {}
             if profile.remote and self.transport and sandbox.confinement:
                 undo.enter_context(self._reaching(segment))
@@ -127,7 +139,7 @@ class Segments:
                 files = self.transport.files(undo.enter_context(channel))
                 environ |= self.transport.environment
             argv = [program, *call.argv[1:]]
-            return self._run(call, sandbox, argv, environ, segment.text, call.argv[0], files)
+            return self._run(call, sandbox, argv, environ, segment.text, files, name=call.argv[0])
 
     @contextlib.contextmanager
     def _channel_in(self, call: Call, handle: Callable[[Call], int | None]) -> Iterator[int]:
@@ -138,11 +150,11 @@ class Segments:
     @contextlib.contextmanager
     def _reaching(self, segment: Segment) -> Iterator[None]:
         """While a git segment lasts, its transport has the grant."""
-        self._remote.append(segment)
+        self._reaching_out.append(segment)
         try:
             yield
         finally:
-            self._remote.remove(segment)
+            self._reaching_out.remove(segment)
 
     def _confirm(self, index: int, program: str, call: Call) -> None:
         segment, scene = self._decision.segments[index], self._scene
@@ -171,53 +183,45 @@ class Segments:
             tell(block)
         unset = self._base.environ.keys() - call.environ.keys()
         environ = {k: v for k, v in sandbox.environ.items() if k not in unset or not harmless_variable(k)}
-        folders = grants.trusted_path(self._scene.environ, self._sandboxes.plantable)
-        if sandbox.profile.venv:  # it runs the environment's code by design
-            if survey.is_venv_folder(os.path.dirname(program)):
-                folders.insert(0, os.path.dirname(program))
-            passing |= {name: call.environ[name] for name in ("VIRTUAL_ENV",) if name in call.environ}
-        else:
-            environ = grants.without_plantable(environ, self._sandboxes.plantable)
-        return {**environ, **passing, "PATH": ":".join(folders) or "/usr/bin:/bin", "PWD": call.cwd}
+        plantable, folder = self._sandboxes.plantable, os.path.dirname(program)
+        if not sandbox.profile.venv:
+            environ = grants.without_plantable(environ, plantable)
+        elif "VIRTUAL_ENV" in call.environ:  # it runs the environment's code by design
+            passing["VIRTUAL_ENV"] = call.environ["VIRTUAL_ENV"]
+        first = [folder] if sandbox.profile.venv and survey.is_venv_folder(folder) else []
+        path = grants.trusted_path(self._scene.environ, plantable, first)
+        return {**environ, **passing, "PATH": path, "PWD": call.cwd}
 
-    def _leave(self, call: Call, remote: Segment | None) -> None:
-        """Let the stub run it where it is."""
+    def _leave_to_stub(self, call: Call, git_segment: Segment | None) -> None:
+        """Let the stub run it where it is. A git segment's transport has the grant until the stub ends."""
         call.release()
-        with self._reaching(remote) if remote else contextlib.nullcontext():
+        if git_segment is None:
             call.reply("here")
-            while remote and not self._supervisor.ended and not readable([call.link.fileno()], TICK):
+            return
+        with self._reaching(git_segment):
+            call.reply("here")
+            while not self._supervisor.ended and not readable([call.link.fileno()], TICK):
                 pass
 
     def _run_transport(self, base: Profile, call: Call) -> int:
         """`base` is the sandbox of the git that asks."""
-        from gatekeeper.running.transport import CREDENTIAL_HELPER
-
-        transport = self.transport
-        if transport is None or call.what not in ("ssh", "http"):
+        if self.transport is None or call.what not in ("ssh", "http"):
             raise ValueError("no such segment was approved")
-        segment = max(self._remote, key=lambda s: s.sandbox.remote == "push", default=None)
+        segment = max(self._reaching_out, key=lambda s: s.sandbox.remote == "push", default=None)
         direction = segment.sandbox.remote if segment else base.remote
-        errand = transport.errand(call, base, direction, approved=bool(segment and segment.decision == "ask"))
-        text = segment.text if segment else ""
-        if errand.profile != base:
+        approved = segment is not None and segment.decision == "ask"
+        errand = self.transport.errand(call, base, direction, approved)
+        text, granted = segment.text if segment else "", errand.profile != base
+        if granted:
             self._supervisor.sweep()
         sandbox = self._sandboxes.open(errand.profile, text, errand.forbidden)
-
-        def give_credential(asking: Call) -> int:
-            if errand.credential and asking.argv[-1] == "get":
-                with open(asking.fds[0], "rb", closefd=False) as file:
-                    write_all(asking.fds[1], errand.credential(os.fsdecode(file.read(1 << 16))))
-            return 0
-
-        with sandbox.undo, self._channel_in(call, give_credential) as number:
-            environ = {**errand.environ, **{name: sandbox.environ[name] for name in sandbox.fleeting}}
-            if errand.profile != base:
-                path = ":".join(grants.trusted_path(self._scene.environ, self._sandboxes.plantable))
-                clean = grants.without_plantable(sandbox.environ, self._sandboxes.plantable)
-                environ = {**clean, **environ, "PATH": path or "/usr/bin:/bin"}
-            helper = broker.stub_script(number, "credential", "credential")
-            files = {**errand.files, CREDENTIAL_HELPER: helper}
-            return self._run(call, sandbox, list(errand.argv), environ, text, files=files)
+        with sandbox.undo, self._channel_in(call, errand.give_credential) as channel:
+            environ = {**errand.environ, **_fleeting_variables(sandbox)}
+            if granted:
+                plantable = self._sandboxes.plantable
+                path = grants.trusted_path(self._scene.environ, plantable)
+                environ = {**grants.without_plantable(sandbox.environ, plantable), **environ, "PATH": path}
+            return self._run(call, sandbox, list(errand.argv), environ, text, errand.files_with(channel))
 
     def _run(
         self,
@@ -226,13 +230,12 @@ class Segments:
         argv: list[str],
         environ: Mapping[str, str],
         text: str,
+        files: Mapping[str, bytes],
         name: str | None = None,
-        files: Mapping[str, bytes] | None = None,
     ) -> int:
-        caller = self._scene.caller
         fds = dict(call.fds)
+        launch = Launch(argv, call.cwd, environ, fds, call.umask, self._scene.caller.allowance, name=name)
         with contextlib.ExitStack() as stack:
-            launch = Launch(argv, call.cwd, environ, fds, call.umask, caller.allowance, name=name)
             # A terminal controls one session only, so a full-screen program or sudo needs another.
             streams = None
             if os.isatty(fds[0]) and (os.isatty(fds[1]) or not sandbox.confinement):
@@ -247,25 +250,29 @@ class Segments:
             else:
                 call.release()
             call.reply("started")
-            process, links = member.process, [call.link.fileno()]
-            while process.status is None:
-                if wake.wait(links, None):
-                    signals = _receive(call.link)
-                    links = links if signals else []
-                    for number in signals or [signal.SIGKILL]:
-                        process.signal(number)
-            # Its grant ends with it, so nothing that it started may live on.
-            process.kill()
-            process.quiet.wait()
-            if process.error:
-                raise process.error
-            if streams and process.status == 128 + signal.SIGINT:
+            status = _follow(member.process, call, wake)
+            if streams and status == 128 + signal.SIGINT:
                 self._supervisor.interrupt()  # its own terminal took the Ctrl-C that the shell would have had
-            return 124 if member.timed_out else process.status
+            return TIMED_OUT if member.timed_out else status
 
 
-def _receive(link: socket.socket) -> list[int]:
-    try:
-        return [number for number in link.recv(64) if 0 < number < signal.NSIG]
-    except OSError:
-        return []
+def _fleeting_variables(sandbox: Sandbox) -> dict[str, str]:
+    return {name: sandbox.environ[name] for name in sandbox.fleeting}
+
+
+def _follow(process: Process, call: Call, wake: Wake) -> int:
+    """Pass the stub's signals on until `process` ends, and return its status. It dies with the stub."""
+    links = [call.link.fileno()]
+    while process.status is None:
+        if wake.wait(links, None):
+            signals = call.signals()
+            if not signals:
+                links, signals = [], [signal.SIGKILL]
+            for number in signals:
+                process.signal(number)
+    # Its grant ends with it, so nothing that it started may live on.
+    process.kill()
+    process.quiet.wait()
+    if process.error:
+        raise process.error
+    return process.status

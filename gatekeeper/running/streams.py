@@ -37,13 +37,10 @@ class Streams:
         pipes: dict[int, int] = {}
         for number, fd in self.fds.items():
             status = os.fstat(fd)
+            is_pipe = stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)
             if os.isatty(fd):
                 self.fds[number] = self._own_terminal(caller, number)
-            elif (
-                outlived
-                and number in (1, 2)
-                and (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode))
-            ):
+            elif outlived and number in (1, 2) and is_pipe:
                 if status.st_ino not in pipes:  # one pipe for both keeps their order
                     source, pipes[status.st_ino] = os.pipe()
                     self._until_started.callback(os.close, pipes[status.st_ino])

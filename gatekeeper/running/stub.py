@@ -48,22 +48,15 @@ def answer_on(link: _socket.socket) -> bytes:
         return link.recv(16)
 
 
-def main() -> int:
-    channel, what, argv = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
-    numbers = open_descriptors(channel)
-    with open("/proc/self/environ", "rb") as file:  # as it was before Python added to it
-        environ = file.read().split(b"\0")[:-1]
-    head = [
-        what,
-        posix.getcwd(),
-        str(posix.umask(mask := posix.umask(0)) or mask),
-        " ".join(map(str, numbers)),
-    ]
-    fields = [
-        text.encode(sys.getfilesystemencoding(), "surrogateescape") for text in (*head, str(len(argv)), *argv)
-    ]
+def send_request(
+    channel: int, what: str, argv: list[str], environ: list[bytes], numbers: list[int]
+) -> _socket.socket:
+    """Returns the link on which the supervisor answers."""
+    umask = posix.umask(0)
+    posix.umask(umask)
+    texts = [what, posix.getcwd(), str(umask), " ".join(map(str, numbers)), str(len(argv)), *argv]
+    fields = [text.encode(sys.getfilesystemencoding(), "surrogateescape") for text in texts]
     request, writing = posix.pipe()
-
     ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     passed = b"".join(fd.to_bytes(4, sys.byteorder) for fd in (theirs.fileno(), request, *numbers))
     _socket.socket(fileno=posix.dup(channel)).sendmsg(
@@ -73,29 +66,36 @@ def main() -> int:
     posix.close(request)
     with open(writing, "wb") as sink:
         sink.write(b"\0".join(fields + environ))
+    return ours
 
+
+def main() -> int:
+    channel, what, argv = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    numbers = open_descriptors(channel)
+    with open("/proc/self/environ", "rb") as file:  # as it was before Python added to it
+        environ = file.read().split(b"\0")[:-1]
+    link = send_request(channel, what, argv, environ, numbers)
     taken = []
 
     def forward(number: int, _: object) -> None:
         taken.append(number)
         try:  # noqa: SIM105 (contextlib is slow to import)
-            ours.send(bytes([number]))
+            link.send(bytes([number]))
         except OSError:  # it has just ended
             pass
 
     for number in FORWARDED:
         if _signal.getsignal(number) != _signal.SIG_IGN:
             _signal.signal(number, forward)
-    reply = answer_on(ours)
+    reply = answer_on(link)
     if reply == b"here":
-        posix.set_inheritable(
-            ours.fileno(), True
-        )  # its closing tells the supervisor that the segment is over
+        # Its closing tells the supervisor that the segment is over.
+        posix.set_inheritable(link.fileno(), True)
         run_here(argv, environ)
     if reply == b"started":
         for number in numbers:  # a reader at the other end must not wait for our copies
             posix.close(number)
-        reply = answer_on(ours)
+        reply = answer_on(link)
     status = int(reply or 125)
     if status - 128 in taken:  # bash leaves a loop only if its child died of the interrupt
         _signal.signal(status - 128, _signal.SIG_DFL)

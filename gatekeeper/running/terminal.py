@@ -27,7 +27,8 @@ def in_foreground(pid: int) -> bool:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return False
-    return fields[5] in (fields[2], b"-1")
+    group, foreground_group = fields[2], fields[5]
+    return foreground_group in (group, b"-1")
 
 
 @contextlib.contextmanager
@@ -55,9 +56,8 @@ def ask_key(caller: Caller, text: str, keys: str, withdrawn: Callable[[], bool])
                 typed = os.read(keyboard, 1).decode(errors="replace").lower()
                 if typed in (*keys, "", "\r", "\n", "\x1b", "\x03", "\x04"):
                     key = typed if typed in keys else ""
-                    termios.tcflush(
-                        keyboard, termios.TCIFLUSH
-                    )  # nor does the Enter after it reach the command
+                    # Nor does the Enter after it reach the command.
+                    termios.tcflush(keyboard, termios.TCIFLUSH)
                     break
         write_all(screen, f"{key}\r\n".encode())
     return key
@@ -74,8 +74,8 @@ def readable(fds: list[int], seconds: float | None) -> list[int]:
 class Terminal:
     def __init__(self, caller: Caller, tail: Tail) -> None:
         self._caller = caller
-        on = [number for number in (1, 2, 0) if os.isatty(caller.fds[number])]
-        self._screen = caller.fds[on[0]]
+        at_terminal = [number for number in (1, 2, 0) if os.isatty(caller.fds[number])]
+        self._screen = caller.fds[at_terminal[0]]
         self._undo = contextlib.ExitStack()
         self._master, self.slave = os.openpty()
         self._undo.callback(os.close, self._master)
@@ -84,7 +84,7 @@ class Terminal:
 
         modes = termios.tcgetattr(self._screen)
         # In a pipeline the caller's terminal stays as it is, and does the echo and the line ends itself.
-        self._alone = 0 in on and 1 in on and in_foreground(caller.pid)
+        self._alone = 0 in at_terminal and 1 in at_terminal and in_foreground(caller.pid)
         if self._alone:
             self._undo.enter_context(raw(caller.fds[0]))
         else:
@@ -95,7 +95,7 @@ class Terminal:
         self.resize()
 
         self._output = Relay(os.dup(self._master), self._screen, tail)
-        if 0 in on:
+        if 0 in at_terminal:
             stop, stopper = os.pipe()
             typist = threading.Thread(target=self._carry_keys, args=[stop], daemon=True)
             typist.start()
@@ -105,9 +105,8 @@ class Terminal:
 
     def resize(self) -> None:
         with contextlib.suppress(OSError):
-            fcntl.ioctl(
-                self._master, termios.TIOCSWINSZ, fcntl.ioctl(self._screen, termios.TIOCGWINSZ, bytes(8))
-            )
+            size = fcntl.ioctl(self._screen, termios.TIOCGWINSZ, bytes(8))
+            fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
 
     def paused(self) -> threading.Lock:
         """While this is held the command can neither draw over a question nor get its answer."""

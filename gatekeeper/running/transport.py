@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 
+from gatekeeper.caller import write_all
 from gatekeeper.data import table
 from gatekeeper.files import within, within_any
 from gatekeeper.network.hosts import PRIVATE, normalise_pattern
@@ -59,6 +60,25 @@ class Errand:
     credential: Callable[[str], bytes] | None = None
     files: Mapping[str, bytes] = field(default_factory=dict)  # shown in its sandbox, at these paths
 
+    def files_with(self, channel: int) -> dict[str, bytes]:
+        """Its files, and the credential helper that asks on `channel`."""
+        return {**self.files, CREDENTIAL_HELPER: broker.stub_script(channel, "credential", "credential")}
+
+    def give_credential(self, asking: Call) -> int:
+        """Answer that helper."""
+        if self.credential and asking.argv[-1] == "get":
+            with open(asking.fds[0], "rb", closefd=False) as file:
+                write_all(asking.fds[1], self.credential(os.fsdecode(file.read(1 << 16))))
+        return 0
+
+
+@dataclass(frozen=True)
+class _Remotes:
+    git_dir: str
+    common: str
+    settings: Settings
+    endpoints: dict[str, Endpoint]  # by URL, after `insteadOf`
+
 
 class Transport:
     environment = MappingProxyType({"GIT_SSH_COMMAND": SSH, "GIT_SSH_VARIANT": "ssh"})
@@ -67,33 +87,32 @@ class Transport:
         self._sandboxes, self._scene = sandboxes, sandboxes.scene
         self._git = sandboxes.program("git")
         folder = self._on_host([self._git or "git", "--exec-path"]).strip()
-        helper = os.path.realpath(f"{folder}/git-remote-http")
-        self._helpers = (
-            {os.path.realpath(f"{folder}/git-remote-http{s}") for s in ("", "s")} if folder else set()
-        )
-        self._helper = helper
+        self._http_program = os.path.realpath(f"{folder}/git-remote-http")
+        https_program = os.path.realpath(f"{folder}/git-remote-https")
+        self._replaced = {self._http_program, https_program} if folder else set()
 
     def files(self, channel: int) -> dict[str, bytes]:
         """What stands in for the transports in the base sandbox."""
-        helpers = filter(os.path.isfile, self._helpers)
+        programs = filter(os.path.isfile, self._replaced)
         return {
             SSH: broker.stub_script(channel, "ssh", "ssh"),
-            **dict.fromkeys(helpers, broker.stub_script(channel, "http", "git-remote-http")),
+            **dict.fromkeys(programs, broker.stub_script(channel, "http", "git-remote-http")),
         }
 
     def errand(self, call: Call, base: Profile, direction: str | None, approved: bool) -> Errand:
         """The granted transport, or else the same program with no more than the base sandbox has."""
-        remotes = self._remotes(call, approved) if direction else None
-        if call.what == "ssh":
-            plain = Errand(["ssh", "-o", PROXY_COMMAND, *call.argv[1:]], base, call.environ)
-            return (remotes and direction and self._ssh(call, remotes, base, direction)) or plain
-        plain = Errand([self._helper, *call.argv[1:]], base, call.environ)
-        return (remotes and self._http(call, remotes, base, direction == "push")) or plain
+        over_ssh = call.what == "ssh"
+        if direction and (remotes := self._remotes(call, approved)):
+            grant = self._ssh if over_ssh else self._http
+            if granted := grant(call, remotes, base, direction):
+                return granted
+        program = ["ssh", "-o", PROXY_COMMAND] if over_ssh else [self._http_program]
+        return Errand([*program, *call.argv[1:]], base, call.environ)
 
     def _on_host(self, argv: Sequence[str], cwd: str = "/", given: str = "", **variables: str) -> str:
         """The output of one of the user's own programs, or "" if it fails."""
         environ = {k: v for k, v in self._scene.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE")}
-        environ["PATH"] = ":".join(trusted_path(environ, self._sandboxes.plantable)) or "/usr/bin:/bin"
+        environ["PATH"] = trusted_path(environ, self._sandboxes.plantable)
         with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
             done = subprocess.run(
                 argv,
@@ -108,7 +127,7 @@ class Transport:
             return os.fsdecode(done.stdout)
         return ""
 
-    def _remotes(self, call: Call, approved: bool) -> "_Remotes | None":
+    def _remotes(self, call: Call, approved: bool) -> _Remotes | None:
         """Those of the caller's repository, if it is the project's and no command can write its config."""
         if self._git is None:
             return None
@@ -136,7 +155,7 @@ class Transport:
         spellings = (os.path.normpath(path), os.path.realpath(path))
         return os.path.isabs(path) and not any(map(plantable, spellings))
 
-    def _http(self, call: Call, remotes: "_Remotes", base: Profile, pushing: bool) -> Errand | None:
+    def _http(self, call: Call, remotes: _Remotes, base: Profile, direction: str) -> Errand | None:
         url = call.argv[-1]
         endpoint = remotes.endpoints.get(url)
         if len(call.argv) != 3 or endpoint is None or not endpoint.scheme.startswith("http"):
@@ -148,12 +167,12 @@ class Transport:
             [self._git or "git", f"remote-{endpoint.scheme}", name.lstrip("-"), url],
             replace(base, hosts=(*base.hosts, _grant(endpoint))),
             environ,
-            forbidden=() if pushing else table("grants")["http"]["senders"],
+            forbidden=() if direction == "push" else table("grants")["http"]["senders"],
             credential=lambda question: self._credential(question, url, endpoint, remotes),
             files={config: os.fsencode(as_file(remotes.settings))},
         )
 
-    def _credential(self, question: str, url: str, endpoint: Endpoint, remotes: "_Remotes") -> bytes:
+    def _credential(self, question: str, url: str, endpoint: Endpoint, remotes: _Remotes) -> bytes:
         if not is_about(question, endpoint):  # a redirect has led git elsewhere
             return b""
         asked = [self._git or "git", "credential", "fill"]
@@ -163,77 +182,73 @@ class Transport:
         ]
         rows = self._on_host(asked, "/", f"url={url}\n\n", **as_variables(own)).splitlines(keepends=True)
         answer = "".join(row for row in rows if row.startswith(("username=", "password=")))
-        with contextlib.suppress(OSError, netrc.NetrcParseError):
-            if not answer and (
-                entry := netrc.netrc(f"{self._scene.places.home}/.netrc").hosts.get(endpoint.host)
-            ):
-                answer = f"username={entry[0]}\npassword={entry[2]}\n"
-        return os.fsencode(answer)
+        return os.fsencode(answer or _from_netrc(self._scene.places.home, endpoint.host))
 
-    def _ssh(self, call: Call, remotes: "_Remotes", base: Profile, direction: str) -> Errand | None:
+    def _ssh(self, call: Call, remotes: _Remotes, base: Profile, direction: str) -> Errand | None:
         """The arguments are made anew from the remote's URL: ssh's options can run anything."""
-        rules, environ = table("grants")["ssh"], self._scene.environ
-        try:
-            destination, (service, path) = call.argv[-2], shlex.split(call.argv[-1])
-        except (IndexError, ValueError):
+        rules = table("grants")["ssh"]
+        asked = _asked_of_ssh(call.argv, remotes)
+        if asked is None:
             return None
-        for endpoint in remotes.endpoints.values():
-            named = f"{endpoint.user}@{endpoint.host}".removeprefix("@")
-            same_port = str(endpoint.port) in call.argv if "-p" in call.argv else endpoint.port == 22
-            if same_port and (endpoint.scheme, named.lower(), endpoint.path) == (
-                "ssh",
-                destination.lower(),
-                path,
-            ):
-                break
-        else:
-            return None
+        (endpoint, service), destination = asked, call.argv[-2]
         if service not in rules[direction]:
             return None
-        command = (
-            environ.get("GIT_SSH_COMMAND")
-            or dict(remotes.settings).get("core.sshcommand")
-            or shlex.quote(environ.get("GIT_SSH", "ssh"))
-        )
-        ssh = [
-            "/bin/sh",
-            "-c",
-            f'{command} "$@"',
-            "ssh",
-            *(["-p", str(endpoint.port)] * (endpoint.port != 22)),
-        ]
-        # The user's ssh configuration may give the name another host, port, key or agent.
-        rows = [row.partition(" ")[::2] for row in self._on_host([*ssh, "-G", destination]).splitlines()]
-        settings, home = dict(rows), self._scene.places.home
-        port = settings.get("port", "")
-        real = replace(
-            endpoint,
-            host=settings.get("hostname", endpoint.host),
-            port=int(port) if port.isdigit() else endpoint.port,
-        )
-        files = [value for key, value in rows if key in ("identityfile", "certificatefile")]
-        profile = replace(
-            base,
-            hosts=(*base.hosts, _grant(real)),
-            read=(*base.read, *known.expand([*rules["read"], *files], home, environ)),
-            sockets=(
-                *base.sockets,
-                *known.expand([*rules["sockets"], settings.get("identityagent", "")], home, environ),
-            ),
-            env=(*base.env, *rules["env"]),
-        )
+        ssh = self._users_ssh(remotes.settings, endpoint.port)
+        profile = self._ssh_profile(base, endpoint, self._on_host([*ssh, "-G", destination]))
         options = [f"-o{option}" for option in (PROXY_COMMAND, *rules["options"])]
         protocol = {"GIT_PROTOCOL": "version=2"} if call.environ.get("GIT_PROTOCOL") == "version=2" else {}
-        quoted = "'" + path.replace("'", "'\\''") + "'"
+        quoted = "'" + endpoint.path.replace("'", "'\\''") + "'"
         return Errand([*ssh, *options, destination, f"{service} {quoted}"], profile, protocol)
 
+    def _users_ssh(self, settings: Settings, port: int) -> list[str]:
+        """The command that the user's own git would run."""
+        environ = self._scene.environ
+        command = (
+            environ.get("GIT_SSH_COMMAND")
+            or dict(settings).get("core.sshcommand")
+            or shlex.quote(environ.get("GIT_SSH", "ssh"))
+        )
+        port_option = [] if port == 22 else ["-p", str(port)]
+        return ["/bin/sh", "-c", f'{command} "$@"', "ssh", *port_option]
 
-@dataclass(frozen=True)
-class _Remotes:
-    git_dir: str
-    common: str
-    settings: Settings
-    endpoints: dict[str, Endpoint]  # by URL, after `insteadOf`
+    def _ssh_profile(self, base: Profile, endpoint: Endpoint, configuration: str) -> Profile:
+        """The user's `configuration`, as `ssh -G` prints it, may name another host, port, key or agent."""
+        rules, home, environ = table("grants")["ssh"], self._scene.places.home, self._scene.environ
+        rows = [row.partition(" ")[::2] for row in configuration.splitlines()]
+        settings = dict(rows)
+        host, port = settings.get("hostname", endpoint.host), settings.get("port", "")
+        server = replace(endpoint, host=host, port=int(port) if port.isdigit() else endpoint.port)
+        keys = [value for key, value in rows if key in ("identityfile", "certificatefile")]
+        agents = [*rules["sockets"], settings.get("identityagent", "")]
+        return replace(
+            base,
+            hosts=(*base.hosts, _grant(server)),
+            read=(*base.read, *known.expand([*rules["read"], *keys], home, environ)),
+            sockets=(*base.sockets, *known.expand(agents, home, environ)),
+            env=(*base.env, *rules["env"]),
+        )
+
+
+def _asked_of_ssh(argv: Sequence[str], remotes: _Remotes) -> tuple[Endpoint, str] | None:
+    """The remote that git's arguments for ssh name, and the program that is to run there."""
+    try:
+        destination, (service, path) = argv[-2], shlex.split(argv[-1])
+    except (IndexError, ValueError):
+        return None
+    for endpoint in remotes.endpoints.values():
+        same_host = f"{endpoint.user}@{endpoint.host}".removeprefix("@").lower() == destination.lower()
+        same_port = str(endpoint.port) in argv if "-p" in argv else endpoint.port == 22
+        if endpoint.scheme == "ssh" and same_host and same_port and endpoint.path == path:
+            return endpoint, service
+    return None
+
+
+def _from_netrc(home: str, host: str) -> str:
+    try:
+        login, _, password = netrc.netrc(f"{home}/.netrc").hosts[host]
+    except (OSError, KeyError, netrc.NetrcParseError):
+        return ""
+    return f"username={login}\npassword={password}\n"
 
 
 def _grant(endpoint: Endpoint) -> str:
