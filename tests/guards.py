@@ -102,8 +102,19 @@ class Setback(NamedTuple):
     """The first case that did not pass."""
 
     case: str
-    kind: str  # "failure", "error" or "skipped"
     message: str
+    crashed: bool  # it is no verdict of the test's own
+
+
+def setback_of(case, result):
+    """From a `failure`, `error` or `skipped` element of pytest's report."""
+    report = result.text or ""
+    # The `message` attribute is cut short, and the report also quotes the test's source.
+    message = "\n".join(re.findall(r"^E +(.*)", report, re.M)) or result.get("message", "")
+    raised_in, _, error = report.strip().rpartition("\n")[2].rpartition(": ")
+    quotes_a_crash = error == "AssertionError" and CRASH.search(message)
+    crashed = result.tag != "failure" or raised_in.startswith("gatekeeper/") or quotes_a_crash
+    return Setback(case, message, bool(crashed))
 
 
 def first_setback(sources, *cases):
@@ -129,9 +140,7 @@ def first_setback(sources, *cases):
         for case in ElementTree.parse(report).iter("testcase"):
             for result in case:
                 if result.tag in ("failure", "error", "skipped"):
-                    # The attribute is cut short, and the text also quotes the test's source.
-                    rows = re.findall(r"^E +(.*)", result.text or "", re.M)
-                    return Setback(case.get("name"), result.tag, "\n".join(rows) or result.get("message"))
+                    return setback_of(case.get("name"), result)
     return None
 
 
@@ -150,7 +159,7 @@ def failure_without(guard):
     setback = first_setback(sources, STILL_RUNS, guard.case)
     if setback is None:
         raise Unnoticed("the test passes with the guard off")
-    if setback.case == STILL_RUNS or setback.kind != "failure" or CRASH.search(setback.message):
+    if setback.case == STILL_RUNS or setback.crashed:
         raise Unnoticed(f"the edit only crashes gatekeeper: {setback.message}")
     return setback.message
 

@@ -41,6 +41,13 @@ def test_any_other_outcome_does_not_count(edit, why):
         failure_without(edit)
 
 
+def test_an_exception_counts_only_if_the_test_raised_it():
+    ban, test = "network/hosts.py | is Scope.BANNED", "test_metadata_is_never_reachable"
+    assert failure_without(f"{ban} | is None", test)
+    with pytest.raises(guards.Unnoticed, match="only crashes"):
+        failure_without(f"{ban} | is Scope.BANNED and {{}}[0]", test)
+
+
 def test_a_test_that_fails_anyway_does_not_count(monkeypatch, tmp_path):
     (tmp_path / "git").symlink_to(shutil.which("false"))  # so that no project can be set up
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

@@ -140,7 +140,8 @@ def test_an_ask_reaches_the_terminal(project, key, status):
 
 def test_yes_answers_ask_and_never_deny(project):
     assert project.run("touch ran", "--ask", "touch *").returncode == 126
-    assert project.run("touch ran", "--deny", "touch *", "--yes").returncode == 126
+    # The watcher would stop `touch` by itself, but not the redirection.
+    assert project.run(": > ran; touch ran", "--deny", "touch *", "--yes").returncode == 126
     assert not project.path("ran").exists()
     project.ok("touch ran", "--ask", "touch *", "--yes")
 
