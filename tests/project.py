@@ -12,6 +12,7 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parent.parent
 GATEKEEPER = [sys.executable, "-IS", str(CHECKOUT / "bin" / "gatekeeper")]
 PYTHON = os.path.realpath(sys.executable)
+LINUX = tuple(map(int, os.uname().release.split(".")[:2]))
 
 
 def eventually(condition, seconds=15):

@@ -3,10 +3,12 @@
 The only place that uses ctypes.
 """
 
+import contextlib
 import ctypes
 import errno
 import fcntl
 import os
+import signal
 import struct
 import sys
 
@@ -21,7 +23,10 @@ _NS_GET_USERNS = 0xB701
 _PIDFD_OPEN, _CLOSE_RANGE, _PIDFD_GETFD = 434, 436, 438  # the same on every architecture
 _PR_SET_PDEATHSIG, _PR_SET_NO_NEW_PRIVS = 1, 38
 _SET_MODE_FILTER, _NEW_LISTENER, _WAIT_KILLABLE_RECV = 1, 8, 32
-_PAGE, _SHORT = 4096, 256
+_PIDFD_THREAD = os.O_EXCL
+_PAGE, _SHORT = 4096, 256  # arm64 may have larger pages, whose ends are multiples of this too
+_LONGEST_ARGUMENT = 32 * os.sysconf("SC_PAGE_SIZE")
+_ALL_ARGUMENTS = 8 << 20
 _ENCODING = sys.getfilesystemencoding()
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -57,7 +62,7 @@ def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> 
 
 
 def die_with_parent() -> None:
-    _checked(_prctl(_PR_SET_PDEATHSIG, _long(9), _long(0), _long(0), _long(0)))
+    _checked(_prctl(_PR_SET_PDEATHSIG, _long(signal.SIGKILL), _long(0), _long(0), _long(0)))
 
 
 def connect(fd: int, address: bytes) -> None:
@@ -92,17 +97,22 @@ def close_range(low: int, end: int = 0x7FFFFFFF) -> None:
     _checked(_syscall(_long(_CLOSE_RANGE), _long(low), _long(end - 1), _long(0)))
 
 
-def open_process(pid: int) -> int:
+def open_process(pid: int, flags: int = 0) -> int:
     """A descriptor that becomes readable when the process ends."""
-    return _checked(_syscall(_long(_PIDFD_OPEN), _long(pid), _long(0)))
+    return _checked(_syscall(_long(_PIDFD_OPEN), _long(pid), _long(flags)))
+
+
+def _open_thread(thread: int) -> int:
+    """Before Linux 6.9 only its process's first thread can be opened, which may have ended."""
+    for flags in (_PIDFD_THREAD, 0):
+        with contextlib.suppress(OSError):
+            return open_process(thread, flags)
+    return open_process(int(status_of(thread)["Tgid"]))
 
 
 def copy_descriptor(thread: int, fd: int) -> int:
     """A duplicate of another process's descriptor."""
-    try:
-        pidfd = open_process(thread)
-    except OSError:  # not the first thread of its process
-        pidfd = open_process(int(status_of(thread)["Tgid"]))
+    pidfd = _open_thread(thread)
     try:
         return _checked(_syscall(_long(_PIDFD_GETFD), _long(pidfd), _long(fd), _long(0)))
     finally:
@@ -112,6 +122,11 @@ def copy_descriptor(thread: int, fd: int) -> int:
 def status_of(pid: int) -> dict[str, str]:
     with open(f"/proc/{pid}/status", errors="replace") as file:
         return {key: value.strip() for key, _, value in (line.partition(":") for line in file)}
+
+
+def can_read_memory() -> bool:
+    """Whether the kernel has the call at all. One that copies nothing needs no permission."""
+    return bool(_read_vm(os.getpid(), None, _long(0), None, _long(0), _long(0)) == 0)
 
 
 class Memory:
@@ -164,9 +179,9 @@ class Memory:
         """A null-terminated array, such as `argv`, within the kernel's own limits."""
         width = ctypes.sizeof(ctypes.c_void_p)
         found: list[str] = []
-        room = 8 << 20
+        room = _ALL_ARGUMENTS
         while address and (pointer := struct.unpack("P", self.read(pid, address, width))[0]):
-            found.append(self.string(pid, pointer, 33 * _PAGE))
+            found.append(self.string(pid, pointer, _LONGEST_ARGUMENT))
             address += width
             room -= len(found[-1]) + width
             if room < 0:

@@ -12,10 +12,10 @@ from functools import cache
 from typing import Any, Literal
 
 from gatekeeper.errors import SandboxUnavailable
-from gatekeeper.sandbox import kernel
+from gatekeeper.sandbox import diagnose, kernel
 
 # "all": the watcher sees writes, programs and sockets. "sockets": `watch = false`.
-# "none": the same, under another supervisor, where no listener can be had.
+# "none": the same, where no listener can be had, or none could look into a process.
 Tracing = Literal["all", "sockets", "none"]
 Test = tuple[int, str, int] | tuple[int, str, int, int]  # argument, comparison, value or mask and value
 
@@ -37,7 +37,9 @@ def _is_int(argument: int, value: int) -> tuple[Test, ...]:
 
 
 _NEW_USER_NAMESPACE, _NEW_LISTENER, _TIOCSTI, _TIOCLINUX = 0x10000000, 8, 0x5412, 0x541C
-_AF_NETLINK = 16
+_AF_NETLINK, _MSG_FASTOPEN = 16, 0x20000000
+# Calls whose names libseccomp 2.5 may not know. Since Linux 5.1, architectures number new calls alike.
+_RECENT = {"openat2": 437, "fchmodat2": 452}
 
 REFUSED = (
     # A ring opens sockets and files without the calls that we filter. ENOSYS looks like an old kernel.
@@ -56,6 +58,10 @@ REFUSED = (
     Call("setns"),
     # A later listener outranks ours, and could wave a trapped call through once ours has closed.
     Call("seccomp", _is_int(0, 1) + _has(1, _NEW_LISTENER), errno.EBUSY),
+    # TCP Fast Open connects with no `connect`, so past the check of ports. This errno says that it is off.
+    Call("sendto", _has(3, _MSG_FASTOPEN), errno.EOPNOTSUPP),
+    Call("sendmsg", _has(2, _MSG_FASTOPEN), errno.EOPNOTSUPP),
+    Call("sendmmsg", _has(3, _MSG_FASTOPEN), errno.EOPNOTSUPP),
 )
 
 _FAMILIES = (socket.AF_UNIX, socket.AF_INET, socket.AF_INET6, _AF_NETLINK)
@@ -83,8 +89,7 @@ WRITES = (
         for name in ("mkdir", "unlink", "rename", "link", "symlink", "mknod")
         for form in ("", "at")
     ),
-    Call("chmod"),
-    Call("fchmodat"),
+    *(Call(name) for name in ("chmod", "fchmodat", "fchmodat2")),
 )
 # Its flags are in memory, so the watcher would have to trap every read too. Programs fall back to openat.
 UNWATCHABLE = (Call("openat2", errno=errno.ENOSYS),)
@@ -101,6 +106,38 @@ class Filters:
 
 @cache
 def filters(tracing: Tracing) -> Filters:
+    """Where the watcher could not look into a process, "sockets" gives the filters of "none"."""
+    pyseccomp = _library()
+    if number_of("socketcall") >= 0:  # it takes the arguments of every socket call in memory
+        raise SandboxUnavailable(
+            "on this architecture no filter can see what sockets do. Use a Python for x86-64 or arm64."
+        )
+    if tracing != "none" and (cause := _why_blind()):
+        if tracing == "all":
+            raise SandboxUnavailable(cause)
+        return filters("none")
+
+    refused = REFUSED + {"all": UNWATCHABLE, "sockets": (), "none": SOCKET_KINDS + UNIX_SOCKETS}[tracing]
+    trapped = SOCKET_KINDS + SOCKET_USES + (WRITES + PROGRAMS if tracing == "all" else ())
+    trapped = tuple(call for call in trapped if number_of(call.name) >= 0)
+    try:
+        refusals = _compile([(pyseccomp.ERRNO(call.errno), call) for call in refused])
+        traps = None if tracing == "none" else _compile([(pyseccomp.NOTIFY, call) for call in trapped])
+    except (OSError, AttributeError) as error:
+        raise SandboxUnavailable(
+            f"libseccomp cannot build the filter ({error}). It takes libseccomp 2.5 and Linux 5.10 or later."
+        ) from error
+    names = {number_of(call.name): call.name for call in trapped}
+    return Filters(refusals, traps, names, number_of("seccomp"))
+
+
+def number_of(name: str, architecture: int | None = None) -> int:
+    """Negative where the architecture, by default this one, lacks the call."""
+    pyseccomp = _library()
+    return _RECENT.get(name) or int(pyseccomp.resolve_syscall(architecture or pyseccomp.Arch.NATIVE, name))
+
+
+def _library() -> Any:
     try:
         import pyseccomp
     except (ImportError, RuntimeError, OSError) as error:
@@ -108,31 +145,23 @@ def filters(tracing: Tracing) -> Filters:
             f"the sandbox needs libseccomp, which did not load ({error}). "
             "Install it (Debian: apt install libseccomp2), then retry."
         ) from error
-
-    def number(name: str) -> int:
-        return int(pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name))
-
-    refused = REFUSED + (SOCKET_KINDS + UNIX_SOCKETS if tracing == "none" else ())
-    refused += UNWATCHABLE if tracing == "all" else ()
-    trapped = SOCKET_KINDS + SOCKET_USES + (WRITES + PROGRAMS if tracing == "all" else ())
-    trapped = tuple(call for call in trapped if number(call.name) >= 0)
-    try:
-        refusals = _compile(pyseccomp, [(pyseccomp.ERRNO(call.errno), call) for call in refused])
-        traps = None if tracing == "none" else _compile(pyseccomp, [(pyseccomp.NOTIFY, c) for c in trapped])
-    except (OSError, AttributeError) as error:
-        raise SandboxUnavailable(
-            f"libseccomp cannot build the filter ({error}). It takes libseccomp 2.5 and Linux 5.10 or later."
-        ) from error
-    return Filters(refusals, traps, {number(call.name): call.name for call in trapped}, number("seccomp"))
+    return pyseccomp
 
 
-def _compile(pyseccomp: Any, rules: list[tuple[int, Call]]) -> bytes:
+def _why_blind() -> str | None:
+    if diagnose.setting("kernel.yama.ptrace_scope") == "3":
+        return diagnose.NO_TRACING
+    return None if kernel.can_read_memory() else diagnose.NO_MEMORY_ACCESS
+
+
+def _compile(rules: list[tuple[int, Call]]) -> bytes:
+    pyseccomp = _library()
     program = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     # Another ABI (i386, x32) has other numbers for every call, so none of the rules would hold.
     program.set_attr(pyseccomp.Attr.ACT_BADARCH, pyseccomp.KILL_PROCESS)
     for action, call in rules:
         tests = (pyseccomp.Arg(test[0], getattr(pyseccomp, test[1]), *test[2:]) for test in call.tests)
-        program.add_rule(action, call.name, *tests)
+        program.add_rule(action, number_of(call.name), *tests)
     with open(kernel.memory_file(), "w+b") as file:
         program.export_bpf(file)
         file.seek(0)

@@ -17,12 +17,18 @@ from collections.abc import Callable, Sequence
 
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.sandbox import kernel, known
+from gatekeeper.sandbox.diagnose import older_than
 from gatekeeper.sandbox.traps import Listener, Paths, Trap, as_int, seen_by
 from gatekeeper.sandbox.writes import Report
 
 _SIOCUNIXFILE = 0x89E0
-_WAITING_CONNECTS = 256
+_WAITING_CONNECTS, _REMEMBERED_THREADS = 256, 1024
+_SHORTEST_ADDRESS, _LONGEST_ADDRESS = 2, 128
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
+# A signal can make a process miss our answer and restart its call, on a socket that we have connected by
+# then. Linux 5.19 made that rare, and 6.18 ended it. So a repeat gets the answer of a first attempt.
+_SIGNALS_DROP_ANSWERS = older_than(os.uname().release, 6, 18)
+_FIRST_ANSWERS = {errno.EISCONN: 0, errno.EALREADY: errno.EINPROGRESS}
 
 
 class InsideSockets:
@@ -67,6 +73,7 @@ class Sockets:
         self._inside, self._granted, self._report, self._suspect = inside, granted, report, suspect
         self._anothers_port = anothers_port  # leads to the host's loopback under another sandbox's grant
         self._waiting: dict[Trap, Listener] = {}
+        self._last_attempts: dict[int, tuple[int, bytes]] = {}  # each thread's socket and address
 
     def interrupt_signalled(self) -> None:
         """A process that waits for us takes only fatal signals, while one in `connect` should take any."""
@@ -82,38 +89,54 @@ class Sockets:
         with contextlib.ExitStack() as stack:
             fd = kernel.copy_descriptor(trap.pid, as_int(trap.args[0]))
             stack.callback(os.close, fd)
-            if call == "listen":
-                self._inside.add(fd)
-                return listener.proceed(trap)
-            if not 2 <= as_int(trap.args[2]) <= 128:
-                return listener.finish(trap, errno.EINVAL)
-            address = listener.memory.read(trap.pid, trap.args[1], as_int(trap.args[2]))
+            if call == "connect":
+                return self._connect(listener, trap, fd, stack)
             listener.confirm(trap)
-            # An abstract name belongs to the socket's own network namespace, as an IP address does.
-            if _family(address) == socket.AF_UNIX and address[2:3].strip(b"\0"):
-                target = self._open_socket_file(trap.pid, os.fsdecode(address[2:].partition(b"\0")[0]))
-                stack.callback(os.close, target)
-                address = address[:2] + b"/proc/self/fd/%d\0" % target
-            elif _family(address) in _INTERNET and self._anothers_port(port := _port(address)):
-                self._report(_host_port_block(port), trap.pid)
-                return listener.finish(trap, errno.ECONNREFUSED)
+            self._inside.add(fd)
+            listener.proceed(trap)
 
-            def connect(cleanup: Callable[[], None]) -> None:
-                error = 0
-                try:
-                    kernel.connect(fd, address)
-                except OSError as failure:
-                    error = failure.errno or errno.EIO
-                cleanup()
-                self._explain(address, error, trap.pid)
-                listener.finish(trap, error)
+    def _connect(self, listener: Listener, trap: Trap, fd: int, stack: contextlib.ExitStack) -> None:
+        """`fd` is our copy of the socket. `stack` closes it, and passes to the thread that connects."""
+        length = as_int(trap.args[2])
+        if not _SHORTEST_ADDRESS <= length <= _LONGEST_ADDRESS:
+            return listener.finish(trap, errno.EINVAL)
+        address = listener.memory.read(trap.pid, trap.args[1], length)
+        listener.confirm(trap)
+        repeated = _SIGNALS_DROP_ANSWERS and self._repeats(trap.pid, fd, address)
+        # An abstract name belongs to the socket's own network namespace, as an IP address does.
+        if _family(address) == socket.AF_UNIX and address[2:3].strip(b"\0"):
+            target = self._open_socket_file(trap.pid, os.fsdecode(address[2:].partition(b"\0")[0]))
+            stack.callback(os.close, target)
+            address = address[:2] + b"/proc/self/fd/%d\0" % target
+        elif _family(address) in _INTERNET and self._anothers_port(port := _port(address)):
+            self._report(_host_port_block(port), trap.pid)
+            return listener.finish(trap, errno.ECONNREFUSED)
 
-            # Always in a thread: the process can make the socket blocking after any check of ours.
-            if len(self._waiting) >= _WAITING_CONNECTS:
-                return listener.finish(trap, errno.EAGAIN)
-            self._waiting[trap] = listener
-            stack.callback(self._waiting.pop, trap)
-            threading.Thread(target=connect, args=[stack.pop_all().close], daemon=True).start()
+        def connect(cleanup: Callable[[], None]) -> None:
+            error = 0
+            try:
+                kernel.connect(fd, address)
+            except OSError as failure:
+                error = failure.errno or errno.EIO
+            cleanup()
+            self._explain(address, error, trap.pid)
+            listener.finish(trap, _FIRST_ANSWERS.get(error, error) if repeated else error)
+
+        # Always in a thread: the process can make the socket blocking after any check of ours.
+        if len(self._waiting) >= _WAITING_CONNECTS:
+            return listener.finish(trap, errno.EAGAIN)
+        self._waiting[trap] = listener
+        stack.callback(self._waiting.pop, trap)
+        threading.Thread(target=connect, args=[stack.pop_all().close], daemon=True).start()
+
+    def _repeats(self, thread: int, fd: int, address: bytes) -> bool:
+        """Whether this is the thread's last `connect` over again."""
+        attempt = (os.fstat(fd).st_ino, address)
+        previous = self._last_attempts.pop(thread, None)
+        if len(self._last_attempts) >= _REMEMBERED_THREADS:
+            del self._last_attempts[next(iter(self._last_attempts))]
+        self._last_attempts[thread] = attempt
+        return attempt == previous
 
     def _open_socket_file(self, pid: int, name: str) -> int:
         path = Paths().real(pid, kernel.AT_FDCWD, name, follow=True)

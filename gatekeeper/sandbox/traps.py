@@ -61,9 +61,13 @@ class Listener:
 
     def finish(self, trap: Trap, error: int = 0, value: int = 0) -> None:
         """End the call without the kernel making it. Any thread may do this."""
-        with self._closing, contextlib.suppress(FileNotFoundError):
-            if self.fd >= 0:
-                fcntl.ioctl(self.fd, _SEND, _RESPONSE.pack(trap.id, value, -error, 0))
+        with self._closing:
+            try:
+                if self.fd >= 0:
+                    fcntl.ioctl(self.fd, _SEND, _RESPONSE.pack(trap.id, value, -error, 0))
+            except OSError as failure:
+                if failure.errno not in (errno.ENOENT, errno.EINPROGRESS):  # gone, or answered already
+                    raise
 
     def confirm(self, trap: Trap) -> None:
         """Raise unless the process still waits, so that its id cannot have passed to another."""

@@ -59,9 +59,12 @@ SHAPES = {
     "truncate": Shape("change", False, 0),
     "chmod": Shape("change", False, 0),
     "fchmodat": Shape("change", True, 1),
+    "fchmodat2": Shape("change", True, 1, flags=3),
 }
 _NAMELESS = os.O_TMPFILE & ~os.O_DIRECTORY
 _AT_REMOVEDIR = 0x200
+# The operations that follow a link at the end of their path, and the flags that stop them.
+_FOLLOWS_UNLESS = {"open": os.O_EXCL | os.O_NOFOLLOW, "change": 0x100}  # AT_SYMLINK_NOFOLLOW
 _REASONS: dict[Access, str] = {
     "read": "it is outside the workspace, where the sandbox is read-only",
     "protect": "it is protected: what is written there would later run outside the sandbox",
@@ -93,7 +96,7 @@ class Writes:
             operation = "rmdir"
 
         self._guard.tick()
-        follow = operation == "change" or (operation == "open" and not flags & (os.O_EXCL | os.O_NOFOLLOW))
+        follow = operation in _FOLLOWS_UNLESS and not flags & _FOLLOWS_UNLESS[operation]
         name = listener.memory.string(pid, args[path_at])
         if name == "/dev/null" or not name or (operation == "open" and flags & _NAMELESS):
             return listener.proceed(trap)

@@ -11,8 +11,9 @@ import platform
 import pyseccomp
 import pytest
 
+from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.sandbox import seccomp
-from tests.project import python
+from tests.project import LINUX, python
 
 CALLS = {
     "io_uring_setup": ([0, 0], errno.ENOSYS),
@@ -30,6 +31,9 @@ CALLS = {
     "clone3": ([0, 0], errno.ENOSYS),
     "setns": ([-1, 0], errno.EPERM),
     "seccomp": ([1, 8, 0], errno.EBUSY),
+    "sendto fast open": ([-1, 0, 0, 0x20000000, 0, 0], errno.EOPNOTSUPP),
+    "sendmsg fast open": ([-1, 0, 0x20000000], errno.EOPNOTSUPP),
+    "sendmmsg fast open": ([-1, 0, 0, 0x20000000], errno.EOPNOTSUPP),
     "socket vsock": ([40, 99, 0], errno.EPERM),
     "socket packet": ([17, 99, 0], errno.EPERM),
     "socket with high bits": ([0x100000028, 99, 0], errno.EPERM),
@@ -112,7 +116,7 @@ def test_the_process_limit_holds_or_is_an_error(project):
     project.ok(line)
     project.policy("[sandbox]\nprocesses = 40")
     done = project.run(f"node -p 1 && touch ran && {line}")
-    if os.geteuid() == 0:
+    if os.geteuid() == 0 or LINUX < (5, 14):
         assert (done.returncode, project.path("ran").exists()) == (125, False)
         assert "cannot be enforced" in done.stderr
     else:
@@ -120,10 +124,26 @@ def test_the_process_limit_holds_or_is_an_error(project):
         assert "BlockingIOError" in done.stderr
 
 
+def test_the_newest_chmod_is_watched(project):
+    path = project.write(project.outside / "file", "")
+    line = python(f"import ctypes; ctypes.CDLL(None).syscall(452, -100, b'{path}', 0o600, 0x100)")
+    assert [(block["kind"], block["target"]) for block in project.run(line).blocks] == [("write", str(path))]
+    assert path.stat().st_mode & 0o777 == 0o644
+    project.host(line)
+    assert path.stat().st_mode & 0o777 == (0o600 if LINUX >= (6, 6) else 0o644)
+
+
+@pytest.mark.parametrize("architecture", ["X86", "PPC64LE", "S390X"])
+def test_an_architecture_whose_sockets_no_filter_can_see_is_refused(monkeypatch, architecture):
+    monkeypatch.setattr(pyseccomp.Arch, "NATIVE", getattr(pyseccomp.Arch, architecture))
+    with pytest.raises(SandboxUnavailable, match="x86-64 or arm64"):
+        seccomp.filters.__wrapped__("all")
+
+
 def test_arm64_has_every_call_that_we_name_but_the_old_forms():
     calls = (*seccomp.REFUSED, *seccomp.UNWATCHABLE, *seccomp.SOCKET_KINDS, *seccomp.SOCKET_USES)
     names = {call.name for call in (*calls, *seccomp.WRITES, *seccomp.PROGRAMS)}
-    absent = {name for name in names if pyseccomp.resolve_syscall(pyseccomp.Arch.AARCH64, name) < 0}
+    absent = {name for name in names if seccomp.number_of(name, pyseccomp.Arch.AARCH64) < 0}
     assert absent == {
         "open",
         "creat",

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from gatekeeper.sandbox.diagnose import Machine, explain
 from tests.project import CHECKOUT, GATEKEEPER, python
 
 COMMAND = shlex.join(GATEKEEPER)
@@ -14,9 +15,29 @@ supervisor = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
 supervisor.add_rule(pyseccomp.NOTIFY, "acct")
 supervisor.load()
 sys.exit(subprocess.call(sys.argv[1:]))"""
+NO_MEMORY_ACCESS = """
+import errno, os, pyseccomp, sys
+refusal = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
+refusal.add_rule(pyseccomp.ERRNO(errno.ENOSYS), "process_vm_readv")
+refusal.load()
+os.execv(sys.argv[1], sys.argv[1:])"""
+# The real setting cannot be lowered again, so this takes the place of COMMAND. `scripts/kernels` can set it.
+YAMA_FORBIDS = f"""
+import sys
+sys.path.append({str(CHECKOUT)!r})
+from gatekeeper.sandbox import diagnose
+from gatekeeper.service.client import main
+diagnose.setting = {{"kernel.yama.ptrace_scope": "3"}}.get
+del sys.argv[1 : {len(GATEKEEPER) + 1}]
+main()"""
+WITHOUT_WATCHER = {
+    "another seccomp supervisor": SUPERVISED,
+    "CONFIG_CROSS_MEMORY_ATTACH": NO_MEMORY_ACCESS,
+    "kernel.yama.ptrace_scope": YAMA_FORBIDS,
+}
 WITHOUT = {
+    **{advice: shlex.join([sys.executable, "-c", code]) for advice, code in WITHOUT_WATCHER.items()},
     "apt install bubblewrap": "PATH=/nonexistent",
-    "another seccomp supervisor": f"{sys.executable} -c {shlex.quote(SUPERVISED)}",
     "user.max_user_namespaces": "unshare -r sh -c "
     """'echo 0 > /proc/sys/user/max_user_namespaces; exec "$@"' sh""",
 }
@@ -34,19 +55,26 @@ def test_run_refuses_and_doctor_names_the_fix(make_project, advice):
     assert advice in doctor.stdout
 
 
+@pytest.mark.parametrize(
+    ("release", "too_old"),
+    [("4.18.0-553.el8.x86_64", True), ("5.9+", True), ("5.10.0-32-amd64", False), ("6.1-rc1", False)],
+)
+def test_an_old_kernel_is_named_as_the_cause(release, too_old):
+    assert ("5.10 or later" in explain("Function not implemented", Machine(kernel=release))) == too_old
+
+
 def test_doctor_passes_here(project):
     done = project.cli("doctor")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "ok    sandbox: the watcher names a blocked write" in done.stdout
 
 
-def test_with_no_listener_unix_sockets_are_off_and_the_rest_holds(make_project):
+@pytest.mark.parametrize("cause", WITHOUT_WATCHER)
+def test_with_no_listener_unix_sockets_are_off_and_the_rest_holds(make_project, cause):
     project = make_project(service=False)
     project.policy("[sandbox]\nwatch = false")
     line = f"echo hi; touch {project.outside}/x; {python('import socket; socket.socket(1)')}"
-    done = project.host(
-        f"{WITHOUT['another seccomp supervisor']} {COMMAND} run {shlex.quote(line)}", check=False
-    )
+    done = project.host(f"{WITHOUT[cause]} {COMMAND} run {shlex.quote(line)}", check=False)
     assert done.stdout == "hi\n"
     assert "Read-only file system" in done.stderr
     assert "PermissionError" in done.stderr

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from tests.project import python
+from tests.project import LINUX, python
 
 
 @contextlib.contextmanager
@@ -121,6 +121,34 @@ for client in held: client.connect("full")"""
     assert project.run(python(code), "--timeout", "30").returncode == 9
 
 
+def test_a_connect_that_a_signal_restarts_still_succeeds(project):
+    code = """
+import signal, socket
+server = socket.socket(1); server.bind(""); server.listen(1000)
+signal.signal(signal.SIGALRM, lambda *_: None); signal.siginterrupt(signal.SIGALRM, False)
+errors = set()
+for step in range(300):
+    with socket.socket(1) as client:
+        signal.setitimer(signal.ITIMER_REAL, 1e-5 * 1.025**step)  # some fall at each stage of the call
+        errors.add(client.connect_ex(server.getsockname()))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+print(errors)"""
+    assert project.ok(python(code)) == project.host(python(code)).stdout == "{0}\n"
+
+
+def test_a_thread_connects_after_the_first_has_ended(project):
+    code = """
+import ctypes, os, socket, threading, time
+server = socket.socket(1); server.bind(""); server.listen()
+def connect():
+    while "zombie" not in open("/proc/self/status").read(): time.sleep(0.01)
+    os._exit(socket.socket(1).connect_ex(server.getsockname()))
+threading.Thread(target=connect).start()
+ctypes.CDLL(None).pthread_exit(0)"""
+    project.host(python(code))
+    assert (project.run(python(code)).returncode == 0) == (LINUX >= (6, 9))
+
+
 def test_the_ssh_agents_socket_cannot_be_replaced(make_project):
     project = make_project("/tmp")
     with greeter(str(project.outside / "agent")) as path:
@@ -151,6 +179,15 @@ def test_the_hosts_loopback_takes_a_grant(project):
         assert [block["fix"] for block in done.blocks] == [f"--allow-host localhost:{address[1]}"]
         assert project.ok(client(address), *shlex.split(done.blocks[0]["fix"])) == "hello\n"
         assert project.run(client(address)).stdout == ""
+
+
+@pytest.mark.parametrize("reach", ["connect({})", "sendto(b'x', socket.MSG_FASTOPEN, {})"])
+def test_a_port_that_another_command_was_granted_is_closed(project, reach):
+    with greeter(("127.0.0.1", 0), socket.AF_INET) as address:
+        line = python(f"import socket; s = socket.socket(); s.{reach.format(address)}; print(s.recv(5))")
+        assert project.host(line).stdout == "b'hello'\n"
+        project.ok("sleep 600 &", "--allow-host", f"localhost:{address[1]}")
+        assert project.run(line).stdout == ""
 
 
 def test_there_is_no_interface_but_the_loopback(project):
