@@ -13,7 +13,7 @@ from dataclasses import replace
 from gatekeeper import policy
 from gatekeeper.caller import Caller
 from gatekeeper.cli import options
-from gatekeeper.engine import Engine, Request
+from gatekeeper.engine import Engine, Request, Result
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.files import within
 from gatekeeper.places import Places
@@ -58,15 +58,17 @@ def _policy(places: Places, flags: Flags) -> Iterator[Finding]:
     yield from (("warn", f"policy: {note}") for note in loaded.notes)
     if not loaded.base.enabled:
         yield "warn", "policy: `enabled = false`, so commands run unconfined"
-    if within(places.home, places.workspace) and not places.named:
-        yield "warn", f"workspace: {places.workspace} stays read-only. Change to a project's folder."
-    elif not os.access(places.workspace, os.W_OK) or (os.geteuid() == 0 != os.stat(places.workspace).st_uid):
-        yield (
-            "warn",
-            f"workspace: {places.workspace} is not this user's, so commands may not be able to write it",
-        )
-    else:
-        yield "ok", f"workspace: {places.workspace}"
+    yield _workspace(places)
+
+
+def _workspace(places: Places) -> Finding:
+    path = places.workspace
+    if within(places.home, path) and not places.named:
+        return "warn", f"workspace: {path} stays read-only. Change to a project's folder."
+    # Root may write anything outside, but has no capabilities inside.
+    if not os.access(path, os.W_OK) or (os.geteuid() == 0 and os.stat(path).st_uid != 0):
+        return "warn", f"workspace: {path} is not this user's, so commands may not be able to write it"
+    return "ok", f"workspace: {path}"
 
 
 def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> Iterator[Finding]:
@@ -74,43 +76,46 @@ def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> It
         watch = policy.load(places, flags).base.watch
     except GatekeeperError:
         watch = True
-    with tempfile.TemporaryFile() as output, tempfile.NamedTemporaryFile("w", suffix=".toml") as settings:
-        settings.write(f"version = 1\nunmatched = 'allow'\n[sandbox]\nwatch = {str(watch).lower()}\n")
-        settings.flush()
-        with open(os.devnull, "r+b") as nothing:
-            probe = replace(caller, fds={0: nothing.fileno(), 1: output.fileno(), 2: nothing.fileno()})
-            try:
-                result = engine.run(Request(_PROBE, places, probe, Flags((settings.name,), defaults=False)))
-            except GatekeeperError as error:
-                yield "FAIL", f"sandbox: {error}"
-                return
-        output.seek(0)
-        seen = output.read().decode(errors="replace").split()
+    try:
+        result, seen = _probe(engine, places, caller, watch)
+    except GatekeeperError as error:
+        yield "FAIL", f"sandbox: {error}"
+        return
     if not result.ran:
         yield "FAIL", "sandbox: the managed policy refuses the test command, so nothing was tested"
         return
-    yield (
-        "ok",
-        f"sandbox: starts ({_bwrap_version()}, Linux {os.uname().release}, Python {sys.version.split()[0]})",
-    )
+    versions = f"{_bwrap_version()}, Linux {os.uname().release}, Python {sys.version.split()[0]}"
+    yield "ok", f"sandbox: starts ({versions})"
     layers = {
         "the disk is read-only": "writable" not in seen and result.status != 0,
-        "no capabilities": {"CapEff:0000000000000000", "NoNewPrivs:1"} <= set(seen),
+        "no capabilities": {"CapEff:0000000000000000", "NoNewPrivs:1"} <= seen,
         "the seccomp filter is loaded": "Seccomp:2" in seen,
     }
     if watch:
         layers["the watcher names a blocked write"] = any(block.kind == "write" for block in result.blocks)
     else:
-        yield (
-            "warn",
-            "sandbox: `watch = false`, so blocked writes go unnamed and deny rules do not reach children",
-        )
+        lost = "blocked writes go unnamed and deny rules do not reach children"
+        yield "warn", f"sandbox: `watch = false`, so {lost}"
     for text, holds in layers.items():
-        yield (
-            ("ok", f"sandbox: {text}")
-            if holds
-            else ("FAIL", f"sandbox: not true here: {text}. Please report it.")
-        )
+        if holds:
+            yield "ok", f"sandbox: {text}"
+        else:
+            yield "FAIL", f"sandbox: not true here: {text}. Please report it."
+
+
+def _probe(engine: Engine, places: Places, caller: Caller, watch: bool) -> tuple[Result, set[str]]:
+    """Run the probe in a plain sandbox, and return the words that it printed too."""
+    with (
+        tempfile.TemporaryFile() as output,
+        tempfile.NamedTemporaryFile("w", suffix=".toml") as settings,
+        open(os.devnull, "r+b") as nothing,
+    ):
+        settings.write(f"version = 1\nunmatched = 'allow'\n[sandbox]\nwatch = {str(watch).lower()}\n")
+        settings.flush()
+        prober = replace(caller, fds={0: nothing.fileno(), 1: output.fileno(), 2: nothing.fileno()})
+        result = engine.run(Request(_PROBE, places, prober, Flags((settings.name,), defaults=False)))
+        output.seek(0)
+        return result, set(output.read().decode(errors="replace").split())
 
 
 def _bwrap_version() -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import stat
 from collections.abc import Iterator
 
 from gatekeeper.files import within
@@ -49,19 +50,19 @@ def _create(write: Write, layout: Layout) -> Performed | None:
 def _rename_across(write: Write, layout: Layout) -> Performed | None:
     """Our mounts split one file system into many, and the kernel renames within one only."""
     source, path = write.source or "", write.path
-    (one, first), (other, second) = layout.mount_of(source), layout.mount_of(path)
-    if one == other or {first, second} != {"write"} or write.flags & ~_RENAME_NOREPLACE:
+    (old_mount, old_access), (new_mount, new_access) = layout.mount_of(source), layout.mount_of(path)
+    if old_mount == new_mount or {old_access, new_access} != {"write"} or write.flags & ~_RENAME_NOREPLACE:
         return None
     if any(within(mount, each) for mount in layout.mounts for each in (source, path)):
         return None  # outside, nothing would keep a mount point from moving
     with _folder_of(source) as old, _folder_of(path) as new:
         # We may be root with all its capabilities, which the command is not.
-        involved = [os.fstat(old[0]), os.fstat(new[0]), os.lstat(old[1], dir_fd=old[0])]
+        folders = [os.fstat(old[0]), os.fstat(new[0])]
+        entries = [os.lstat(old[1], dir_fd=old[0])]
         with contextlib.suppress(FileNotFoundError):
-            involved.append(os.lstat(new[1], dir_fd=new[0]))
-        if any(status.st_uid != os.geteuid() for status in involved[2:]) or any(
-            status.st_uid != os.geteuid() and not status.st_mode & 0o002 for status in involved[:2]
-        ):
+            entries.append(os.lstat(new[1], dir_fd=new[0]))
+        must_own = entries + [folder for folder in folders if not folder.st_mode & stat.S_IWOTH]
+        if any(status.st_uid != os.geteuid() for status in must_own):
             return None
         kernel.rename(*old, *new, write.flags)
     return Performed()

@@ -133,15 +133,16 @@ class Memory:
     """Reads and writes other processes. It reuses one buffer, so each thread needs its own."""
 
     def __init__(self) -> None:
+        self._remote = (ctypes.c_size_t * 2)()  # an iovec: address and size
         self._buffer = ctypes.create_string_buffer(_PAGE + 1)
-        self._local = (ctypes.c_size_t * 2)(ctypes.addressof(self._buffer), _PAGE)
-        self._remote = (ctypes.c_size_t * 2)()
-        self._vectors = (self._local, _long(1), self._remote, _long(1), _long(0))
+        self._vectors = self._arguments(self._buffer, _PAGE)
         self._short = ctypes.create_string_buffer(_SHORT)
-        self._short_vectors = (
-            (ctypes.c_size_t * 2)(ctypes.addressof(self._short), _SHORT),
-            *self._vectors[1:],
-        )
+        self._short_vectors = self._arguments(self._short, _SHORT)
+
+    def _arguments(self, buffer: "ctypes.Array[ctypes.c_char]", size: int) -> tuple[object, ...]:
+        """All that process_vm_readv takes after the process, made once since it runs for every write."""
+        local = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), size)
+        return local, _long(1), self._remote, _long(1), _long(0)
 
     def _fetch(self, pid: int, address: int, size: int) -> None:
         self._remote[:] = [address, size]

@@ -18,15 +18,15 @@ _LOCKED = os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC
 
 def uncovered(pid: int, paths: Iterable[str], hidden: bool) -> list[str]:
     """Those of `paths` that exist on the host, and that the sandbox of `pid` can now see, or write."""
-    found = []
-    for path in paths:
+
+    def is_uncovered(path: str) -> bool:
+        inside = f"/proc/{pid}/root{path}"
         try:
-            inside = f"/proc/{pid}/root{path}"
-            if os.path.samefile(path, inside) if hidden else not os.statvfs(inside).f_flag & os.ST_RDONLY:
-                found.append(path)
+            return os.path.samefile(path, inside) if hidden else not os.statvfs(inside).f_flag & os.ST_RDONLY
         except OSError:  # gone, under another mask, or the sandbox has just ended
-            continue
-    return found
+            return False
+
+    return list(filter(is_uncovered, paths))
 
 
 def has_mounts(pid: int) -> bool:

@@ -24,6 +24,7 @@ from gatekeeper.sandbox.writes import Report
 _SIOCUNIXFILE = 0x89E0
 _WAITING_CONNECTS, _REMEMBERED_THREADS = 256, 1024
 _SHORTEST_ADDRESS, _LONGEST_ADDRESS = 2, 128
+_LISTENING = "0A"  # TCP_LISTEN, as /proc/net/tcp spells it
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
 # A signal can make a process miss our answer and restart its call, on a socket that we have connected by
 # then. Linux 5.19 made that rare, and 6.18 ended it. So a repeat gets the answer of a first attempt.
@@ -85,7 +86,9 @@ class Sockets:
 
     def handle(self, listener: Listener, trap: Trap, call: str) -> None:
         if call in ("socket", "socketpair"):
-            return self._refuse_kind(listener, trap, call)
+            if call == "socketpair" and as_int(trap.args[0]) == socket.AF_UNIX:
+                return _make_packet_pair(listener, trap)
+            return self._refuse_family(listener, trap)
         with contextlib.ExitStack() as stack:
             fd = kernel.copy_descriptor(trap.pid, as_int(trap.args[0]))
             stack.callback(os.close, fd)
@@ -159,17 +162,8 @@ class Sockets:
         self._report(Block("socket", path, "", reason, grant_fix("socket", path)), pid)
         raise OSError(errno.EACCES, path)
 
-    def _refuse_kind(self, listener: Listener, trap: Trap, call: str) -> None:
-        family, kind = as_int(trap.args[0]), trap.args[1]
-        if call == "socketpair" and family == socket.AF_UNIX:
-            # A packet pair keeps message boundaries as a datagram pair does, and ignores addresses.
-            pair = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET | kind & socket.SOCK_NONBLOCK)
-            with pair[0], pair[1]:
-                numbers = [
-                    listener.install(trap, end.fileno(), bool(kind & socket.SOCK_CLOEXEC)) for end in pair
-                ]
-            listener.memory.write(trap.pid, trap.args[3], struct.pack("ii", *numbers))
-            return listener.finish(trap)
+    def _refuse_family(self, listener: Listener, trap: Trap) -> None:
+        family = as_int(trap.args[0])
         names = {int(member): member.name for member in socket.AddressFamily}
         target = "AF_UNIX datagram" if family == socket.AF_UNIX else names.get(family, f"family {family}")
         reason = "the sandbox has only IPv4, IPv6, route netlink, and Unix stream and packet sockets"
@@ -194,6 +188,16 @@ class Sockets:
             reason = "the only way out of the sandbox is its proxy, and this program went around it"
             fix = "have the program use $HTTPS_PROXY or $ALL_PROXY and allow the host, or use --no-sandbox"
             self._suspect(Block("host", "a name lookup" if port == 53 else target, "", reason, fix), pid)
+
+
+def _make_packet_pair(listener: Listener, trap: Trap) -> None:
+    """In place of a datagram pair: it keeps message boundaries too, and ignores addresses."""
+    kind, result_address = trap.args[1], trap.args[3]
+    pair = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET | kind & socket.SOCK_NONBLOCK)
+    with pair[0], pair[1]:
+        numbers = [listener.install(trap, end.fileno(), bool(kind & socket.SOCK_CLOEXEC)) for end in pair]
+    listener.memory.write(trap.pid, result_address, struct.pack("ii", *numbers))
+    listener.finish(trap)
 
 
 def _family(address: bytes) -> int:
@@ -223,11 +227,12 @@ def _only_host_listens(port: int, pid: int) -> bool:
     def listens(process: str) -> bool:
         for table in ("tcp", "tcp6"):
             with contextlib.suppress(OSError), open(f"/proc/{process}/net/{table}") as file:
-                for row in map(str.split, file):
-                    if row[3] == "0A" and row[1].endswith(f":{port:04X}"):
-                        return True
-                    if row[3] not in ("0A", "st"):  # listeners come first
+                next(file, None)  # the headings
+                for _, local_address, _, state, *_ in map(str.split, file):
+                    if state != _LISTENING:  # listeners come first
                         break
+                    if local_address.endswith(f":{port:04X}"):
+                        return True
         return False
 
     return not listens(str(pid)) and listens("self")

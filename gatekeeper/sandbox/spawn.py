@@ -95,23 +95,28 @@ def inherit(launch: Launch, fds: Mapping[int, int], report: socket.socket) -> No
     if launch.umask is not None:
         os.umask(launch.umask)
 
-    above = max(fds, default=2) + 1
-    moved = {number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, above) for number, fd in fds.items()}
-    kept = fcntl.fcntl(report.detach(), fcntl.F_DUPFD_CLOEXEC, above)
-    socket.socket.__init__(report, socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, kept)
-    for number, fd in moved.items():
-        os.dup2(fd, number)
-    low = 0
-    for number in (*sorted(fds), kept, 0x7FFFFFFF):
-        if low < number:
-            kernel.close_range(low, number)
-        low = number + 1
-
+    _keep_only(fds, report)
     if allowance := launch.allowance:
         os.setpriority(os.PRIO_PROCESS, 0, allowance.nice)
         os.sched_setaffinity(0, allowance.cpus)
         for which, limits in allowance.rlimits.items():
             resource.setrlimit(which, limits)
+
+
+def _keep_only(fds: Mapping[int, int], report: socket.socket) -> None:
+    # Everything first moves out of the way, since one descriptor's new number may be another's old one.
+    above = max(fds, default=2) + 1
+    moved = {number: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, above) for number, fd in fds.items()}
+    report_fd = fcntl.fcntl(report.detach(), fcntl.F_DUPFD_CLOEXEC, above)
+    socket.socket.__init__(report, socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, report_fd)
+    for number, fd in moved.items():
+        os.dup2(fd, number)
+    low = 0
+    for kept in (*sorted(fds), report_fd):
+        if low < kept:
+            kernel.close_range(low, kept)
+        low = kept + 1
+    kernel.close_range(low)
 
 
 def hand_in(fds: dict[int, int], fd: int) -> int:

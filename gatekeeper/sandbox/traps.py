@@ -11,11 +11,14 @@ from collections.abc import Container
 from gatekeeper.sandbox import kernel
 from gatekeeper.sandbox.lures import DANGLING
 
+# The ioctls and structures of <linux/seccomp.h>, which are the same on x86-64 and arm64.
 _RECEIVE, _SEND, _VALID, _ADD_FD, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40082102, 0x40182103, 0x40082104
-_NOTIFICATION = struct.Struct("=QI4xi12x6Q")
-_RESPONSE = struct.Struct("=QqiI")
+_NOTIFICATION = struct.Struct("=QI4xi12x6Q")  # id, thread, call number, arguments
+_RESPONSE = struct.Struct("=QqiI")  # id, value, error, flags
+_ADDITION = struct.Struct("=QIIII")  # id, flags, our descriptor, a number for it, its flags
 _EMPTY = bytes(_NOTIFICATION.size)
 _CONTINUE = _SYNC_WAKE_UP = 1
+_MOST_LINKS, _REMEMBERED_FOLDERS = 40, 10_000
 
 
 class Trap:
@@ -75,7 +78,7 @@ class Listener:
 
     def install(self, trap: Trap, fd: int, close_on_exec: bool) -> int:
         """Give the process a copy of `fd`, and return its number there."""
-        request = bytearray(struct.pack("=QIIII", trap.id, 0, fd, 0, os.O_CLOEXEC if close_on_exec else 0))
+        request = bytearray(_ADDITION.pack(trap.id, 0, fd, 0, os.O_CLOEXEC if close_on_exec else 0))
         return int(fcntl.ioctl(self.fd, _ADD_FD, request))
 
     def close(self) -> None:
@@ -98,30 +101,28 @@ class Paths:
     def real(self, pid: int, dirfd: int, path: str, follow: bool, shared: Container[str] = ()) -> str:
         """`shared` are folders that look the same to us as to the process, so are quicker to look into."""
         if not path.startswith("/"):
-            path = f"{_start(pid, dirfd)}/{path}"
+            path = f"{_folder_path(pid, dirfd)}/{path}"
         folder, _, name = path.rpartition("/")
         self.through_proc = False
         if name in ("", ".", ".."):
             return _walk(pid, path.rstrip("/") or "/", follow or name != "")[0]
-        real = self._folders.get(folder)
-        if real is None:
-            real, lasting = _walk(pid, folder, True)
-            # One reached through a link is not kept: any sandbox can remove the link at any time.
-            if (
-                lasting
-                and real == os.path.normpath(folder or "/")
-                and ".." not in folder
-                and len(self._folders) < 10_000
-            ):
-                self._folders[folder] = real
+        real = self._folders.get(folder) or self._real_folder(pid, folder)
         path = f"{real}/{name}" if real != "/" else "/" + name
         # `access` raises nothing, which makes it the cheapest test for the usual case: a new file.
         if follow and os.access(
             path if real in shared else seen_by(pid, path), 0, effective_ids=True, follow_symlinks=False
         ):
-            path, lasting = _walk(pid, name, True, real)
-            self.through_proc = not lasting or real.startswith("/proc/")
+            path, through_proc = _walk(pid, name, True, real)
+            self.through_proc = through_proc or real.startswith("/proc/")
         return path
+
+    def _real_folder(self, pid: int, folder: str) -> str:
+        real, through_proc = _walk(pid, folder, True)
+        # One reached through a link is not kept: any sandbox can remove the link at any time.
+        direct = not through_proc and ".." not in folder and real == os.path.normpath(folder or "/")
+        if direct and len(self._folders) < _REMEMBERED_FOLDERS:
+            self._folders[folder] = real
+        return real
 
 
 def seen_by(pid: int, path: str) -> str:
@@ -132,7 +133,8 @@ def seen_by(pid: int, path: str) -> str:
     return f"/proc/{pid}/root{path}"
 
 
-def _start(pid: int, dirfd: int) -> str:
+def _folder_path(pid: int, dirfd: int) -> str:
+    """Where a relative path starts."""
     if dirfd == kernel.AT_FDCWD:
         start = os.readlink(f"/proc/{pid}/cwd")
     else:
@@ -148,26 +150,26 @@ def _start(pid: int, dirfd: int) -> str:
 
 
 def _walk(pid: int, path: str, follow: bool, real: str = "") -> tuple[str, bool]:
-    """The real path, and whether it is the same for every process."""
+    """The real path, starting from `real`, and whether it led through /proc, which differs by process."""
     names = path.split("/")[::-1]
     real = real.rstrip("/")
-    lasting, links = True, 0
+    through_proc, links = False, 0
     while names:
         name = names.pop()
         if name == "..":
             real = real.rpartition("/")[0]
         elif name not in ("", "."):
             step = f"{real}/{name}"
-            lasting = lasting and step != "/proc"
+            through_proc = through_proc or step == "/proc"
             try:
                 target = os.readlink(seen_by(pid, step)) if names or follow else ""
             except OSError:
                 target = ""
             # The links in hidden folders are ours, and stand for the hidden entries themselves.
-            if not target or target == DANGLING or links > 40:
+            if not target or target == DANGLING or links > _MOST_LINKS:
                 real = step
             else:
                 links += 1
                 real = "" if target.startswith("/") else real
                 names += target.split("/")[::-1]
-    return real or "/", lasting
+    return real or "/", through_proc

@@ -13,6 +13,9 @@ from gatekeeper.sandbox.sockets import Sockets
 from gatekeeper.sandbox.traps import Listener, Paths, Trap, as_int, seen_by
 from gatekeeper.sandbox.writes import SHAPES, Report, Writes
 
+_OUR_EXECS = 2  # first comes bwrap, then the sandbox's process 1
+_REMEMBERED_PROGRAMS = 4096
+
 
 @dataclass(frozen=True)
 class ExecRules:
@@ -39,7 +42,7 @@ class Watcher:
     def answer(self, listener: Listener, trap: Trap, call: str) -> None:
         try:
             if call in SHAPES:
-                if self._execs < 2:  # bwrap is making its mount points
+                if self._execs < _OUR_EXECS:  # bwrap is making its mount points
                     listener.proceed(trap)
                 else:
                     with self._turn:
@@ -53,24 +56,29 @@ class Watcher:
 
     def _exec(self, listener: Listener, trap: Trap, call: str) -> None:
         self._execs += 1
-        if self._execs == 2:  # first came bwrap, now the sandbox's first process
+        if self._execs == _OUR_EXECS:  # the mounts stand, and none of the command's code has run
             self.lures.set(f"/proc/{trap.pid}/root")
-        if self._execs <= 2:
-            return listener.proceed(trap)
+        if self._execs > _OUR_EXECS and (block := self._denial(listener.memory, trap, call)):
+            self._report(block, trap.pid)
+            listener.finish(trap, errno.EACCES)
+        else:
+            listener.proceed(trap)
 
-        dirfd, args = (
-            (as_int(trap.args[0]), trap.args[1:]) if call == "execveat" else (kernel.AT_FDCWD, trap.args)
-        )
-        given = listener.memory.string(trap.pid, args[0])
+    def _denial(self, memory: kernel.Memory, trap: Trap, call: str) -> Block | None:
+        if call == "execveat":
+            dirfd, path_address, argv_address = as_int(trap.args[0]), trap.args[1], trap.args[2]
+        else:
+            dirfd, path_address, argv_address = kernel.AT_FDCWD, trap.args[0], trap.args[1]
+        given = memory.string(trap.pid, path_address)
         real = Paths().real(trap.pid, dirfd, given, follow=True)
-        if os.access(seen_by(trap.pid, real), os.F_OK):  # a search of PATH tries many that do not exist
-            # By both names: a link can disguise a program, and a link's name can select one (busybox).
-            for name in dict.fromkeys(os.path.basename(path) for path in (given or real, real)):
-                if len(self.programs) < 4096:
-                    self.programs.add(name)
-                if self._rules.concerns(name):
-                    argv = [name, *listener.memory.strings(trap.pid, args[1])[1:]]
-                    if block := self._rules.denial(argv, os.readlink(f"/proc/{trap.pid}/cwd")):
-                        self._report(block, trap.pid)
-                        return listener.finish(trap, errno.EACCES)
-        listener.proceed(trap)
+        if not os.access(seen_by(trap.pid, real), os.F_OK):  # a search of PATH tries many that do not exist
+            return None
+        # By both names: a link can disguise a program, and a link's name can select one (busybox).
+        for name in dict.fromkeys(os.path.basename(path) for path in (given or real, real)):
+            if len(self.programs) < _REMEMBERED_PROGRAMS:
+                self.programs.add(name)
+            if self._rules.concerns(name):
+                argv = [name, *memory.strings(trap.pid, argv_address)[1:]]
+                if block := self._rules.denial(argv, os.readlink(f"/proc/{trap.pid}/cwd")):
+                    return block
+        return None

@@ -28,7 +28,7 @@ class Guard(Protocol):
 
 
 class Shape(NamedTuple):
-    """Which argument holds what. A path follows its folder's descriptor in the `at` forms."""
+    """Which argument, by index, holds what. In the `at` forms a path follows its folder's descriptor."""
 
     operation: Operation
     at: bool
@@ -61,7 +61,7 @@ SHAPES = {
     "fchmodat": Shape("change", True, 1),
     "fchmodat2": Shape("change", True, 1, flags=3),
 }
-_NAMELESS = os.O_TMPFILE & ~os.O_DIRECTORY
+_TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _AT_REMOVEDIR = 0x200
 # The operations that follow a link at the end of their path, and the flags that stop them.
 _FOLLOWS_UNLESS = {"open": os.O_EXCL | os.O_NOFOLLOW, "change": 0x100}  # AT_SYMLINK_NOFOLLOW
@@ -98,7 +98,7 @@ class Writes:
         self._guard.tick()
         follow = operation in _FOLLOWS_UNLESS and not flags & _FOLLOWS_UNLESS[operation]
         name = listener.memory.string(pid, args[path_at])
-        if name == "/dev/null" or not name or (operation == "open" and flags & _NAMELESS):
+        if name == "/dev/null" or not name or (operation == "open" and flags & _TMPFILE):
             return listener.proceed(trap)
         path = self._paths.real(
             pid, as_int(args[path_at - 1]) if at else AT_FDCWD, name, follow, self._ordinary
@@ -146,7 +146,7 @@ class Writes:
                 self._enter(os.path.dirname(path))
             if write.operation in ("rename", "rmdir"):  # another folder may take this one's name
                 for path in filter(self._ordinary.__contains__, paths):
-                    self._ordinary = {k: v for k, v in self._ordinary.items() if not within(k, path)}
+                    self._leave(path)
             if answer := self._guard.before_write(replace(write, mounted_read_only="protect" in access)):
                 return answer
         elif access[0] == "write":
@@ -172,6 +172,11 @@ class Writes:
         if folder not in self._ordinary:
             closely = self._guard.enter(folder)
             self._ordinary[folder] = not closely and self._layout.access(folder) == "write"
+
+    def _leave(self, top: str) -> None:
+        self._ordinary = {
+            folder: plain for folder, plain in self._ordinary.items() if not within(folder, top)
+        }
 
     def _would_change(self, write: Write, path: str) -> bool:
         """False where the call would do nothing unconfined either, or needs no writable mount."""

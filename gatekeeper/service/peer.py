@@ -1,6 +1,7 @@
 """Whether a caller would gain anything by having the service act for it."""
 
 import contextlib
+import fcntl
 import os
 import resource
 import socket
@@ -37,11 +38,8 @@ def equal_peer(link: socket.socket, proof: int, own: tuple[object, ...]) -> int 
         uid != os.geteuid()
         or pid <= 0
         or os.readlink(f"/proc/self/fd/{proof}") != f"/proc/{os.getpid()}/maps"
+        or fcntl.fcntl(proof, fcntl.F_GETFL) & os.O_PATH  # anyone can open it that way
     ):
-        return None
-    with open(f"/proc/self/fdinfo/{proof}") as file:
-        flags = next(int(row.split()[1], 8) for row in file if row.startswith("flags:"))
-    if flags & os.O_PATH:  # anyone can have that
         return None
     return int(pid) if standing(pid) == own else None
 
@@ -53,8 +51,11 @@ def allowance_of(pid: int) -> Allowance:
 
 def exceeds(theirs: Allowance, ours: Allowance) -> bool:
     """Whether we could not give a command all that its caller has: hard limits and nice only go one way."""
-    hard = [(theirs.rlimits[which][1] % 2**64, ours.rlimits[which][1] % 2**64) for which in _LIMITS]
-    return theirs.nice < ours.nice or any(wanted > had for wanted, had in hard)
+    return theirs.nice < ours.nice or any(_hard(theirs, which) > _hard(ours, which) for which in _LIMITS)
+
+
+def _hard(allowance: Allowance, which: int) -> int:
+    return allowance.rlimits[which][1] % 2**64  # Python gives "unlimited" as -1
 
 
 def _group_caps(pid: int) -> set[tuple[str, str]]:

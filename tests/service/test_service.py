@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from gatekeeper.service import peer
 from tests.project import CHECKOUT, GATEKEEPER, PYTHON, eventually, python
 
 COMMAND = shlex.join(GATEKEEPER)
@@ -112,6 +113,19 @@ def test_a_more_confined_caller_gains_nothing(project, kind):
     project.ok("true")
     assert project.host(f"{CONFINED[kind]} {call}", check=False).returncode == 1
     project.host(call)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "accepted"),
+    [("maps", os.O_RDONLY, True), ("maps", os.O_PATH, False), ("status", 0, False)],
+)
+def test_only_our_maps_opened_for_reading_prove_a_caller(name, flags, accepted):
+    ours, theirs = socket.socketpair()
+    proof = os.open(f"/proc/self/{name}", flags)
+    with ours, theirs:
+        pid = peer.equal_peer(ours, proof, peer.standing(os.getpid()))
+    os.close(proof)
+    assert pid == (os.getpid() if accepted else None)
 
 
 def test_a_killed_client_ends_its_command_and_is_swept(project):
