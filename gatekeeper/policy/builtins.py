@@ -9,11 +9,14 @@ from gatekeeper.files import within
 from gatekeeper.policy.calls import Call, Role
 from gatekeeper.policy.expansion import values_of
 from gatekeeper.policy.options import by_name, read, syntax_of
+from gatekeeper.policy.paths import descriptor_named
 from gatekeeper.policy.state import ANYTHING, FOLDER, Scope, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
 
 DECLARING = frozenset({"export", "local", "declare", "typeset", "readonly"})
 MOVING = frozenset({"cd", "pushd", "popd"})
+_COMMAND_TABLES = frozenset({"BASH_ALIASES", "BASH_CMDS", "PROMPT_COMMAND"})
+_STARTUP_FILES = frozenset({"BASH_ENV", "ENV"})
 _DECLARED = re.compile(r"([A-Za-z_]\w*)(\[.*?\])?(?:(\+?)=|\Z)", re.DOTALL)
 
 
@@ -42,10 +45,14 @@ class Effects:
 
     def __init__(self) -> None:
         self.assigned: set[str] = set()
+        self.holding_commands: set[str] = set()  # assigned, and bash may run what they hold or lead to
         self._made: set[str] = set()  # folders that the line makes
 
     def assign(self, state: State, name: str, values: Values, scope: Scope | None, repeats: bool) -> None:
         self.assigned.add(name)
+        fed_startup = name in _STARTUP_FILES and any(descriptor_named(value) is not None for value in values)
+        if fed_startup or name in _COMMAND_TABLES or name.startswith("BASH_FUNC_"):
+            self.holding_commands.add(name)
         state.assign(name, values, scope, repeats)
 
     def apply(self, call: Call, state: State, scope: Scope | None) -> None:
@@ -55,7 +62,7 @@ class Effects:
         elif name in DECLARING:
             self._declare(call, state, scope)
         elif name in ("source", "."):
-            script = call.texts[1] if len(call.texts) > 1 else ""
+            script = "".join(call.texts[at] for at in call.reading.operands[:1])
             state.sourced = state.sourced or script or name
             if not script.endswith("bin/activate"):
                 state.doubt(*state.values)

@@ -42,8 +42,8 @@ def held_by(words: Iterable[Word], origins: Origins) -> list[Node]:
     ]
 
 
-def _inputs(call: Call) -> list[Redirection]:
-    redirections = call.node.command.redirections if call.node.command else ()
+def input_redirections(node: Node) -> list[Redirection]:
+    redirections = node.command.redirections if node.command else ()
     return [each for each in redirections if each.operator[0] == "<" and not each.fd.strip("0")]
 
 
@@ -54,7 +54,7 @@ def suppliers(
     words = [arg.word for arg in sources if arg is not None and arg.word is not None]
     piped: list[Node] = []
     if any(arg is None or arg.word is None or (call.placeholders and not arg.literal) for arg in sources):
-        inputs = _inputs(call)
+        inputs = input_redirections(call.node)
         words += [each.target for each in inputs]
         if not any(each.operator.startswith("<<") for each in inputs):
             piped = call.node.piped
@@ -64,7 +64,7 @@ def suppliers(
 
 def fed_words(call: Call, state: State) -> Values:
     """What each word may be that `xargs` reads."""
-    inputs, writers = _inputs(call), call.node.piped
+    inputs, writers = input_redirections(call.node), call.node.piped
     if inputs:
         texts = values_of(inputs[-1].target, state) if inputs[-1].operator == "<<<" else ANYTHING
     elif len(writers) == 1 and writers[0].calls and writers[0].calls[0].name in ("echo", "find", "ls"):

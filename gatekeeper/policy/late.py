@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 
-from gatekeeper.policy.builtins import DECLARING, builtin_roles, names_set
+from gatekeeper.policy.builtins import DECLARING, Effects, builtin_roles, names_set
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.wildcards import UNKNOWN
@@ -19,26 +19,25 @@ from gatekeeper.shell.model import Script, Word
 _CODE = re.compile(r"`|\$[({\[]|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
 # The two halves of one, which an expansion or braces can join.
 _FIRST_HALF = re.compile(r"\$(?:[\0,}]|\Z)")
-_SECOND_HALF = re.compile(r"(?:^|[\0,{}])\(|(?:^|\0)\{[\w!#]")
+_SECOND_HALF = re.compile(r"(?:^|[\0,{}])\(|(?:^|\0)\{(?:[\w!#\s|\0]|\Z)")
 _EVENT = re.compile(r"![^\s=]|^\^", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
 _NAME = re.compile(r"[A-Za-z_$`]")
-_SUBSCRIPT = re.compile(r"\w\[[^\[\]]*(?:\$\(|`)")
+_SUBSCRIPT = re.compile(r"\w\[[^\[\]]*(?:\$\(|\$\{[\s|]|`)")  # `${ cmd; }` runs since bash 5.3
 # Bash evaluates what is assigned to these.
 _EVALUATED = frozenset(
     {"PS0", "PS1", "PS2", "PS4", "BASH_ENV", "ENV", "RANDOM", "SRANDOM", "OPTIND", "HISTCMD"}
 )
-_COMMAND_TABLES = frozenset({"BASH_ALIASES", "BASH_CMDS", "PROMPT_COMMAND"})
 
 _REASON = "it holds text that bash may evaluate later, as arithmetic, a subscript or a prompt"
 
 
-def late_doubt(scripts: Sequence[Script], calls: Sequence[Call], assigned: set[str]) -> Call | None:
+def late_doubt(scripts: Sequence[Script], calls: Sequence[Call], effects: Effects) -> Call | None:
     """An entry that asks, where the line may run something that it does not show as a command."""
-    if tables := assigned & _COMMAND_TABLES:
-        return _doubt(min(tables), f"{min(tables)} holds commands that bash may run later")
+    if name := min(effects.holding_commands, default=""):
+        return _doubt(name, f"{name} holds commands that bash may run later")
     arithmetic = any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
-    if not (arithmetic or assigned & _EVALUATED or any(map(_evaluates, calls))):
+    if not (arithmetic or effects.assigned & _EVALUATED or any(map(_evaluates, calls))):
         return None
     stored = [(word, _spelt(word)) for word in _stored_words(scripts, calls)]
     seconds = [word for word, text in stored if _SECOND_HALF.search(text[word.array :])][:2]

@@ -15,6 +15,7 @@ from gatekeeper.policy.state import MAX_VALUE_LENGTH, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN, WILD, fits
 
 _GLOB = re.compile(r"[*?\[]")
+_DESCRIPTOR = re.compile(r"/(?:dev/stdin|(?:dev|proc/[^/]+)/fd/([0-9]{1,9}))")
 _EVERYTHING = re.compile(r"(?:\.|\.\.|\.?\[[!^]\.\])?\?*\*[*?]*|\*\.\*")  # `*`, `.*`, `.[!.]*`, `..?*`
 
 
@@ -41,6 +42,12 @@ def absolute(values: Values, folders: Values) -> Iterator[str]:
 
 def normal(path: str) -> str:
     return "/" + os.path.normpath(path).lstrip("/")
+
+
+def descriptor_named(path: str) -> int | None:
+    """The open descriptor that `path` stands for, whose text may come from the line itself."""
+    found = _DESCRIPTOR.fullmatch(normal(path)) if path.startswith("/") else None
+    return int(found[1] or 0) if found else None
 
 
 def real(path: str, context: Context, *, link_itself: bool = False) -> str:

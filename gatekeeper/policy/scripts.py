@@ -1,24 +1,23 @@
-"""Shell text that a line hands to a shell, and the functions that a line defines."""
+"""Shell text that a line hands to a shell, as an argument or on its input."""
 
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate, islice
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from gatekeeper.policy.calls import Call, Node
 from gatekeeper.policy.expansion import Arg
+from gatekeeper.policy.feeding import input_redirections
+from gatekeeper.policy.paths import descriptor_named
 from gatekeeper.policy.wildcards import UNKNOWN
-from gatekeeper.shell import parse, source_offset
-from gatekeeper.shell.model import Command, ParseError, Script, Word
+from gatekeeper.policy.wrappers import is_shell
+from gatekeeper.shell import source_offset
+from gatekeeper.shell.model import Word
 
 Locate = Callable[[int], int | None]
 
-_DEFINITION = re.compile(
-    r"(?<![^\s;])(?:function[ \t]+([\w.:-]+)(?:[ \t]*\(\))?|([\w.:-]+)[ \t]*\([ \t]*\))\s*(\{|\((?!\())"
-)
-_MAX_DEFINITIONS = 64
-_MAX_REPARSED = 1 << 16  # characters
+_STARTUP_OPTIONS = ("--rcfile", "--init-file")
 
 
 class Text(NamedTuple):
@@ -68,7 +67,7 @@ def fed_text(call: Call, file: Arg | None, nodes: Sequence[Node], outer: Locate)
     unclear = f"the text that is fed to `{call.name}` is not literal"
     if file is not None:
         if file.word is None or not any(part.kind == "process" for part in file.word.parts):
-            return [], unclear * bool(re.fullmatch(r"/(?:dev|proc/self)/fd/[0-9]+", file.text))
+            return [], "" if descriptor_named(file.text) is None else unclear
         texts = _written([nodes[at] for at in file.word.commands])
     else:
         call.takes_input = True
@@ -78,20 +77,38 @@ def fed_text(call: Call, file: Arg | None, nodes: Sequence[Node], outer: Locate)
     return texts, "" if all(text.literal for text in texts) else unclear
 
 
+def input_doubts(calls: Sequence[Call]) -> None:
+    """A shell asks if the line can feed it by a way round, as in `f() { sh; }; echo cmd | f`."""
+    for call in calls:
+        options = pairwise(call.texts) if is_shell(call.name) else ()
+        if any(name in _STARTUP_OPTIONS and descriptor_named(file) is not None for name, file in options):
+            call.doubt = call.doubt or f"the line feeds `{call.name}` its startup file"
+    waiting = [
+        call for call in calls if call.takes_input and not (call.node.piped or input_redirections(call.node))
+    ]
+    passed_on = bool(waiting) and any(_passes_input_on(call) and _input_of(call.node) != [] for call in calls)
+    for call in waiting:
+        if passed_on or call.background:  # as a coprocess is
+            call.doubt = call.doubt or f"the line may feed `{call.name}` commands that it does not show"
+
+
+def _passes_input_on(call: Call) -> bool:
+    if call.takes_input:
+        return False
+    return call.role in ("function", "shell") or call.name == "exec" or bool(call.node.nested)
+
+
 def _input_of(node: Node, outer: Locate = lambda offset: None, depth: int = 0) -> list[Text] | None:
     """What a command reads. Empty for a file or a terminal, and None for what some program prints."""
-    redirections = node.command.redirections if node.command else ()
-    for redirection in reversed(redirections):
+    for redirection in reversed(input_redirections(node)):
         word = redirection.target
-        if redirection.operator[0] != "<" or redirection.fd.strip("0"):
-            continue
         if redirection.operator == "<<<":
             return [script_text([Arg(word.value or "", (), word.value is not None, word=word)], outer)]
         if redirection.operator.startswith("<<"):
             if word.value is None:
                 return [Text(_as_written(word), False)]
             return [Text(word.value, True, _locate_in(word, outer))]
-        if redirection.operator == "<&":
+        if redirection.operator == "<&" or descriptor_named(word.value or "") is not None:
             return None
         if not word.commands:
             return []
@@ -127,42 +144,3 @@ def _written(writers: Sequence[Node], depth: int = 0) -> list[Text] | None:
         return [Text(("" if texts[0] == "%s" else "\n").join(texts[1:]), literal)]
     text = " ".join(texts).replace("\\n", "\n")
     return [Text(text, literal and len(texts) == 1 and not re.search(r"[%\\]", text))]
-
-
-def surely_defined(text: str, script: Script) -> dict[str, int]:
-    """Where each function is defined that certainly exists from there on.
-
-    After `false && curl() { :; }`, or the same in a subshell, `curl` is still the program.
-    """
-    sure: dict[str, int] = {}
-    if not script.functions or any(c.words and c.words[0].value == "unset" for c in script.commands):
-        return sure
-    definitions = (each for each in _DEFINITION.finditer(text) if (each[1] or each[2]) in script.functions)
-    budget = _MAX_REPARSED
-    for found in islice(definitions, _MAX_DEFINITIONS):
-        if budget < 0:
-            break
-        budget -= len(text) + found.start()
-        # The parser tells where commands stand, not definitions: so put one before it and one inside.
-        before = _probe(text[: found.start()], "")
-        inside = _probe(text[: found.end()] + " ", ";" + text[found.end() :])
-        if before and inside and not before.conditional and len(inside.subshell) == (found[3] == "("):
-            sure.setdefault(found[1] or found[2], found.start())
-    return sure
-
-
-def is_defined(name: str, call: Call) -> bool:
-    """Whether the function surely exists when `call` runs. `eval` and `trap` see those around them."""
-    node = call.node
-    if node.command is not None and node.functions.get(name, node.command.start) < node.command.start:
-        return True
-    return call.parent is not None and call.parent.name in ("eval", "trap") and is_defined(name, call.parent)
-
-
-def _probe(before: str, after: str) -> Command | None:
-    """A command put between two texts, or None where it would not be one."""
-    try:
-        commands = parse(f"{before}:{after}").commands
-    except ParseError:
-        return None
-    return next((command for command in commands if command.start == len(before)), None)

@@ -8,11 +8,12 @@ from gatekeeper.policy.calls import Call, Node
 from gatekeeper.policy.expansion import ANY_WORDS, elements_of, expand_all, values_of
 from gatekeeper.policy.feeding import held_by, nodes_of, suppliers
 from gatekeeper.policy.flow import changing_in, first_word, follow
+from gatekeeper.policy.functions import is_defined, surely_defined
 from gatekeeper.policy.late import alias_doubts, late_doubt, mode_doubts
 from gatekeeper.policy.limits import Budget, check_nesting
 from gatekeeper.policy.model import Context
 from gatekeeper.policy.redirections import opened_files
-from gatekeeper.policy.scripts import Locate, Text, fed_text, is_defined, script_text, surely_defined
+from gatekeeper.policy.scripts import Locate, Text, fed_text, input_doubts, script_text
 from gatekeeper.policy.state import ANYTHING, FOLDER, Scope, State, union
 from gatekeeper.policy.variables import harmless_variable, steers
 from gatekeeper.policy.wrappers import (
@@ -64,8 +65,9 @@ class Walk:
             if call.repeats:
                 call.steered, call.sourced = call.steered or self._steered, call.sourced or self._sourced
         alias_doubts(self.calls)
+        input_doubts(self.calls)
         mode_doubts(line, self.scripts, self.calls, assigned)
-        if doubt := late_doubt(self.scripts, self.calls, assigned):
+        if doubt := late_doubt(self.scripts, self.calls, self._effects):
             doubt.end = len(line)
             self.calls.append(doubt)
 

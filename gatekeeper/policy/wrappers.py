@@ -9,12 +9,12 @@ from gatekeeper.policy.expansion import Arg
 from gatekeeper.policy.feeding import fed_words
 from gatekeeper.policy.finding import RUNS, found
 from gatekeeper.policy.options import Reading, by_name, family, read, syntax_of
+from gatekeeper.policy.paths import descriptor_named
 from gatekeeper.policy.state import ANYTHING, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell.model import Word
 
 _ASSIGNMENT = re.compile(r"[^=\0]+=")
-_STANDARD_INPUT = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
 class Inner(NamedTuple):
@@ -169,7 +169,7 @@ def code_of(call: Call) -> list[Code]:
     if name == "eval":
         return [Code(arg, True) for arg in call.args[1:]]
     if name in ("source", "."):
-        return [_file(arg) for arg in call.args[1:2]]
+        return [_file(call.args[at]) for at in call.reading.operands[:1]]
     if is_shell(name):
         reading = _shell_reading(call)
         if reading.has("-n", "--version", "--help"):
@@ -200,7 +200,7 @@ def opens_shell(call: Call) -> bool:
 
 
 def _file(arg: Arg) -> Code:
-    return Code(None if arg.text in _STANDARD_INPUT else arg)
+    return Code(None if arg.text == "-" or descriptor_named(arg.text) == 0 else arg)
 
 
 def with_placeholders(args: list[Arg], placeholders: Sequence[tuple[str, Values]]) -> list[Arg]:

@@ -53,6 +53,21 @@ mapfile -C mark -c 1 <<< x
 compgen -W '$(mark)'
 jobs -x mark
 hash -p ./mark ls; ls
+source -- /dev/stdin <<< mark
+. -- <(echo mark)
+bash /dev/./stdin <<< mark
+bash //proc/self/fd/3 3<<< mark
+echo mark | bash < /dev/stdin
+echo mark | bash 3<&0 < /dev/fd/3
+exec <<< mark; bash
+f() { bash; }; echo mark | f
+eval bash <<< mark
+bash -c 'source /dev/stdin' <<< mark
+coproc bash; echo 'mark; exit' >&${COPROC[1]}; wait
+bash --rcfile <(echo mark) -i <<< :
+BASH_ENV=<(echo mark) bash -c :
+export BASH_ENV=/dev/stdin; bash -c : <<< mark
+env 'BASH_FUNC_ls%%=() { mark; }' bash -c ls
 """
 
 
@@ -78,6 +93,24 @@ def test_a_line_that_runs_the_marker_is_not_allowed(world, line):
 @pytest.mark.parametrize(
     "line",
     [
+        "x='a[${ mark; }]'; echo $((x))",
+        "ls 'a[${|mark;}]'; echo $((_))",
+        "x='$'; y='{'; z=\"$x$y mark; }\"; echo ${z@P}",
+        "source -p . <(echo mark)",
+    ],
+)
+def test_what_runs_the_marker_since_bash_5_3_is_not_allowed(world, line):
+    assert world.bare(line, unmatched="allow", deny=["mark *"]) != "allow"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "bash",
+        "f() { bash build.sh; }; echo y | f",
+        "exec < /dev/null; sh",
+        "bash --rcfile ./env.sh",
+        "ENV=test BASH_ENV=/dev/null make",
         "i=0; while ((i < 3)); do i=$((i + 1)); done",
         "a=(x y); echo ${a[i]} 'costs $(nothing)'",
         "x='$(text)'; echo \"$x\" $((1 + 2))",
