@@ -45,6 +45,7 @@ class Call:
     wraps = False
     covers = False  # its own rule covers what it runs
     takes_input = False  # its standard input is the script that it runs
+    inherits_code = False  # that script is whatever input the shell around it has
     behind: "Call | None" = None  # a program such as `sudo`, whose rule and sandbox cover this call
     finder: "Call | None" = None  # the `find` that runs it on what it finds
     doubt = ""  # why we cannot tell what it runs

@@ -44,7 +44,7 @@ def held_by(words: Iterable[Word], origins: Origins) -> list[Node]:
 
 def input_redirections(node: Node) -> list[Redirection]:
     redirections = node.command.redirections if node.command else ()
-    return [each for each in redirections if each.operator[0] == "<" and not each.fd.strip("0")]
+    return [each for each in redirections if (each.fd or each.operator[0] == "<") and not each.fd.strip("0")]
 
 
 def suppliers(

@@ -11,8 +11,8 @@ from itertools import chain, pairwise
 from gatekeeper.policy.builtins import DECLARING, Effects, builtin_roles, names_set
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
+from gatekeeper.policy.shells import is_shell
 from gatekeeper.policy.wildcards import UNKNOWN
-from gatekeeper.policy.wrappers import is_shell
 from gatekeeper.shell.model import Script, Word
 
 # A substitution, or an escape that printf or a prompt turns into the start of one.

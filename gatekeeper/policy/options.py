@@ -14,7 +14,8 @@ class Spec(NamedTuple):
     name: str  # its last spelling in the table
     valued: bool
     unsafe: bool  # changes what runs
-    means: tuple[str, ...] = ()  # the options that it is short for
+    attached: bool  # takes a value only in its own word
+    means: tuple[str, ...]  # the options that it is short for
 
 
 class Syntax:
@@ -27,8 +28,8 @@ class Syntax:
         self.specs = dict(inherited or {})
         for option in entry.get("options", "").split():
             option, *means = option.split(":")
-            spellings = option.strip("!=").split(",")
-            spec = Spec(spellings[-1], option.endswith("="), option.startswith("!"), tuple(means))
+            spellings = option.strip("!=?").split(",")
+            spec = Spec(spellings[-1], option[-1] == "=", option[0] == "!", option[-1] == "?", tuple(means))
             self.specs.update(dict.fromkeys(spellings, spec))
         groups = [tuple(group.split(",")) for group in entry.get("synonyms", "").split()]
         self.synonyms = {spelling: group for group in groups for spelling in group}
@@ -168,8 +169,8 @@ def _read_option(words: Sequence[str], at: int, syntax: Syntax, options: list[Op
     for index in range(1, len(word)):
         letter = word[0] + word[index]
         spec = syntax.specs.get(letter)
-        if spec is not None and spec.valued:
-            takes_next = index + 1 == len(word) and following is not None
+        if spec is not None and (spec.valued or spec.attached):
+            takes_next = spec.valued and index + 1 == len(word) and following is not None
             value = following if takes_next else word[index + 1 :] or None
             options.append(Option(spec.name, letter, value, at, at + takes_next, spec))
             return at + takes_next

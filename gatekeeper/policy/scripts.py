@@ -3,27 +3,28 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 from gatekeeper.policy.calls import Call, Node
 from gatekeeper.policy.expansion import Arg
 from gatekeeper.policy.feeding import input_redirections
 from gatekeeper.policy.paths import descriptor_named
+from gatekeeper.policy.shells import invocation_doubt, is_shell
 from gatekeeper.policy.wildcards import UNKNOWN
-from gatekeeper.policy.wrappers import is_shell
 from gatekeeper.shell import source_offset
 from gatekeeper.shell.model import Word
 
 Locate = Callable[[int], int | None]
-
-_STARTUP_OPTIONS = ("--rcfile", "--init-file")
 
 
 class Text(NamedTuple):
     text: str
     literal: bool
     locate: Locate = lambda offset: None  # to an offset in the line, where a word can be put before it
+
+
+_INHERITED: list[Text] = []  # the input of a command with no pipe or redirection of its own
 
 
 def script_text(args: Sequence[Arg], outer: Locate, *, trap: bool = False) -> Text:
@@ -72,24 +73,21 @@ def fed_text(call: Call, file: Arg | None, nodes: Sequence[Node], outer: Locate)
     else:
         call.takes_input = True
         texts = _input_of(call.node, outer)
+    call.inherits_code = texts is _INHERITED
     if texts is None:
         return [], unclear
     return texts, "" if all(text.literal for text in texts) else unclear
 
 
-def input_doubts(calls: Sequence[Call]) -> None:
+def shell_doubts(calls: Sequence[Call]) -> None:
     """A shell asks if the line can feed it by a way round, as in `f() { sh; }; echo cmd | f`."""
+    inheriting = any(call.inherits_code for call in calls)
+    passed_on = inheriting and any(_passes_input_on(call) and _input_of(call.node) != [] for call in calls)
     for call in calls:
-        options = pairwise(call.texts) if is_shell(call.name) else ()
-        if any(name in _STARTUP_OPTIONS and descriptor_named(file) is not None for name, file in options):
-            call.doubt = call.doubt or f"the line feeds `{call.name}` its startup file"
-    waiting = [
-        call for call in calls if call.takes_input and not (call.node.piped or input_redirections(call.node))
-    ]
-    passed_on = bool(waiting) and any(_passes_input_on(call) and _input_of(call.node) != [] for call in calls)
-    for call in waiting:
-        if passed_on or call.background:  # as a coprocess is
+        if call.inherits_code and (passed_on or call.background):  # as a coprocess is
             call.doubt = call.doubt or f"the line may feed `{call.name}` commands that it does not show"
+        elif is_shell(call.name):
+            call.doubt = call.doubt or invocation_doubt(call)
 
 
 def _passes_input_on(call: Call) -> bool:
@@ -108,11 +106,18 @@ def _input_of(node: Node, outer: Locate = lambda offset: None, depth: int = 0) -
             if word.value is None:
                 return [Text(_as_written(word), False)]
             return [Text(word.value, True, _locate_in(word, outer))]
-        if redirection.operator == "<&" or descriptor_named(word.value or "") is not None:
+        if redirection.operator.endswith("&") or _names_descriptor(node):
             return None
         if not word.commands:
             return []
     return _written(node.piped, depth)
+
+
+def _names_descriptor(node: Node) -> bool:
+    """Whether the command's input, or an operand of `cat`, is a file such as /dev/stdin."""
+    args = (arg for call in node.calls for arg in (*call.inputs, *(call.args if call.name == "cat" else ())))
+    written = (arg for arg in args if not (arg.word and arg.word.commands))  # `<(cmd)` is followed
+    return any(descriptor_named(value) is not None for arg in written for value in arg.values)
 
 
 def _locate_in(word: Word, outer: Locate) -> Locate:
@@ -121,16 +126,18 @@ def _locate_in(word: Word, outer: Locate) -> Locate:
 
 def _written(writers: Sequence[Node], depth: int = 0) -> list[Text] | None:
     if not writers:
-        return []
+        return _INHERITED
     # The output of several commands may join into one word.
     if len(writers) > 1 or depth > 8 or writers[0].command is None:
+        return None
+    if any(call.role in ("function", "shell") for call in writers[0].calls):  # `echo` may be a function
         return None
     words = writers[0].command.words
     values = [word.value for word in words]
     if values in ([], ["cat"], ["cat", "-"]):
         return _input_of(writers[0], depth=depth + 1)
     if values[0] == "cat" and not any(word.commands or word.text[0] == "-" for word in words[1:]):
-        return []  # as `sh FILE`
+        return None if _names_descriptor(writers[0]) else []  # as `sh FILE`
     if values[0] not in ("echo", "printf"):
         return None
     texts = [_as_written(word) for word in words[1:]]

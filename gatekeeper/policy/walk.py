@@ -13,14 +13,14 @@ from gatekeeper.policy.late import alias_doubts, late_doubt, mode_doubts
 from gatekeeper.policy.limits import Budget, check_nesting
 from gatekeeper.policy.model import Context
 from gatekeeper.policy.redirections import opened_files
-from gatekeeper.policy.scripts import Locate, Text, fed_text, input_doubts, script_text
+from gatekeeper.policy.scripts import Locate, Text, fed_text, script_text, shell_doubts
+from gatekeeper.policy.shells import is_shell
 from gatekeeper.policy.state import ANYTHING, FOLDER, Scope, State, union
 from gatekeeper.policy.variables import harmless_variable, steers
 from gatekeeper.policy.wrappers import (
     Inner,
     Wrapping,
     code_of,
-    is_shell,
     leading_wrappers,
     opens_shell,
     unwrap,
@@ -65,7 +65,7 @@ class Walk:
             if call.repeats:
                 call.steered, call.sourced = call.steered or self._steered, call.sourced or self._sourced
         alias_doubts(self.calls)
-        input_doubts(self.calls)
+        shell_doubts(self.calls)
         mode_doubts(line, self.scripts, self.calls, assigned)
         if doubt := late_doubt(self.scripts, self.calls, self._effects):
             doubt.end = len(line)

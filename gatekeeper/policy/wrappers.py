@@ -10,11 +10,13 @@ from gatekeeper.policy.feeding import fed_words
 from gatekeeper.policy.finding import RUNS, found
 from gatekeeper.policy.options import Reading, by_name, family, read, syntax_of
 from gatekeeper.policy.paths import descriptor_named
+from gatekeeper.policy.shells import invocation, is_shell
 from gatekeeper.policy.state import ANYTHING, State, Values, union
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell.model import Word
 
-_ASSIGNMENT = re.compile(r"[^=\0]+=")
+_PLAIN_WORDS = re.compile(r"(?!\s*-)[\w \t=/.,:+@%-]*")
+_ASSIGNMENT = re.compile(r"[^=\0]*=")
 
 
 class Inner(NamedTuple):
@@ -46,10 +48,6 @@ class Code(NamedTuple):
     inline: bool = False  # `arg` is the code, not the name of its file
 
 
-def is_shell(name: str) -> bool:
-    return name in by_name("commands", "shells")
-
-
 def leading_wrappers(words: Sequence[Word]) -> int:
     """How many words name a wrapper before any other word."""
     wrappers = by_name("commands", "wrappers")
@@ -68,15 +66,21 @@ def unwrap(call: Call, state: State) -> Wrapping | None:
     if is_shell(name):
         return _shell(call)
     if name in ("eval", "trap"):
-        args = call.args[1 + (call.texts[1:2] == ["--"]) :]
-        if name == "trap":  # with one operand, or a dash, it only resets or lists
-            args = args[:1] if args and (len(args) > 1 or args[0].splits) and args[0].text[:1] != "-" else ()
-        return Wrapping(script=args, transparent=True) if args else None
+        return _evaluated(call)
     if len(call.texts) > 2 and (key := f"{name}:{call.texts[1][:16]}") in wrappers:
         after = wrappers[key].get("after")
         if after in (None, call.texts[2]):
             return _by_table(call, key, wrappers[key], 3 if after else 2, state)
     return None
+
+
+def _evaluated(call: Call) -> Wrapping | None:
+    past_options = call.texts[1:2] == ["--"]
+    args = call.args[1 + past_options :]
+    if call.name == "trap" and args:  # with one operand, a dash or an option, it only resets or lists
+        lists = args[0].text == "-" or (args[0].text.startswith("-") and not past_options)
+        args = args[:1] if (len(args) > 1 or args[0].splits) and not lists else ()
+    return Wrapping(script=args, transparent=True) if args else None
 
 
 def _by_table(call: Call, key: str, entry: dict[str, Any], start: int, state: State) -> Wrapping | None:
@@ -85,15 +89,17 @@ def _by_table(call: Call, key: str, entry: dict[str, Any], start: int, state: St
     own = bool(entry.get("own"))
     if reading.has(*entry.get("idle", ())):
         return Wrapping(idle=True) if key == "command" else None
-    strange = [option for option in reading.options if option.spec is None and option.name != "--"]
-    doubt = f"`{call.name}` has an option that we do not know, so what it runs is unclear" * bool(strange)
-    doubt = "" if own else doubt
+    doubt = ""
+    if not own and any(option.spec is None and option.name != "--" for option in reading.options):
+        doubt = f"`{call.name}` has an option that we do not know, so what it runs is unclear"
     at = (reading.operands[0] if reading.operands else len(call.args)) + entry.get("skip", 0)
     if key == "flock" and call.texts[at : at + 1] in (["-c"], ["--command"]):
         return Wrapping(script=call.args[at + 1 : at + 2], covers=True)
     script = _option_arg(call, reading, entry.get("script"))
     if script is not None:
         rest = () if entry.get("anywhere") else call.args[at:]
+        if entry.get("splits") and not _is_plain(script, rest):
+            doubt = f"`{call.name}` splits its text by rules of its own; give it separate words"
         return Wrapping(script=(script, *rest), transparent=not own, covers=own, doubt=doubt)
     if entry.get("anywhere"):
         return None
@@ -118,6 +124,11 @@ def _by_table(call: Call, key: str, entry: dict[str, Any], start: int, state: St
         inner = inner._replace(placeholder=placeholder, appended=() if marks else words, repeats=True)
     unsafe = any(option.spec and option.spec.unsafe for option in reading.options)
     return Wrapping([inner], transparent=not own and not unsafe, covers=own, doubt=doubt)
+
+
+def _is_plain(text: Arg, words: Sequence[Arg]) -> bool:
+    whole = all(len(word.text.split()) == 1 for word in words)
+    return whole and bool(_PLAIN_WORDS.fullmatch(" ".join(arg.text for arg in (text, *words))))
 
 
 def _option_arg(call: Call, reading: Reading, *names: str | None) -> Arg | None:
@@ -145,22 +156,19 @@ def _find(call: Call) -> Wrapping | None:
                 commands.append(Inner(at + 1, end, folder=folder, placeholder=("{}", paths), repeats=True))
             at = end
         at += 1
+    # In `-name -exec` the word is a value, and the command seems to begin too early.
+    if sum(not set(RUNS).isdisjoint(arg.values) for arg in call.args) > len(commands):
+        return Wrapping(commands, doubt="it is unclear where a command of `find` begins")
     return Wrapping(commands) if commands else None
 
 
-def _shell_reading(call: Call) -> Reading:
-    return read(call.texts, syntax_of(call.name, "commands", "shells"), stop=True)
-
-
 def _shell(call: Call) -> Wrapping | None:
-    reading = _shell_reading(call)
-    if not reading.has("-c") or not reading.operands:
+    started = invocation(call)
+    if not started.has_text:
         return None
-    first = reading.operands[0]
-    unsafe = any(option.spec and option.spec.unsafe for option in reading.options)
-    return Wrapping(
-        script=call.args[first : first + 1], parameters=call.args[first + 1 :], transparent=not unsafe
-    )
+    text, *parameters = call.args[started.operand :]
+    transparent = not started.startup and not started.interactive
+    return Wrapping(script=[text], parameters=parameters, transparent=transparent)
 
 
 def code_of(call: Call) -> list[Code]:
@@ -171,14 +179,13 @@ def code_of(call: Call) -> list[Code]:
     if name in ("source", "."):
         return [_file(call.args[at]) for at in call.reading.operands[:1]]
     if is_shell(name):
-        reading = _shell_reading(call)
-        if reading.has("-n", "--version", "--help"):
+        started = invocation(call)
+        first = call.args[started.operand : started.operand + 1]
+        if started.idle:
             return []
-        if reading.has("-c"):
-            return [Code(call.args[at], True) for at in reading.operands[:1]]
-        return [
-            Code(None) if reading.has("-s") or not reading.operands else _file(call.args[reading.operands[0]])
-        ]
+        if started.has_text:
+            return [Code(first[0], True)]
+        return [Code(None)] if started.reads_input else [_file(arg) for arg in first]
     entry = by_name("commands", "interpreters").get(family(name))
     if entry is None or call.reading.has("--version", "--help"):
         return []

@@ -1,4 +1,7 @@
-"""Where bash evaluates text late. Bash runs these rows, with a marker program that only leaves a file."""
+"""Where bash evaluates text late, or a wrapper runs it.
+
+Bash runs these rows, with a marker program that only leaves a file.
+"""
 
 import subprocess
 
@@ -68,6 +71,29 @@ bash --rcfile <(echo mark) -i <<< :
 BASH_ENV=<(echo mark) bash -c :
 export BASH_ENV=/dev/stdin; bash -c : <<< mark
 env 'BASH_FUNC_ls%%=() { mark; }' bash -c ls
+cat /dev/stdin <<< mark | bash
+bash 3<<< mark 0>&3
+x=/dev/stdin; echo mark | bash < $x
+f() { cat | bash; }; echo mark | f
+f() { bash <(cat); }; echo mark | f
+cat() { echo mark; }; cat <<< ls | bash
+bash -oc pipefail mark
+bash +xc mark
+bash -c - mark
+bash -noprofile <<< mark
+bash -rcfile x -c mark
+bash -n +o noexec <<< mark
+bash + <<< mark
+for o in -c; do for p in -x $o; do bash $p mark; done; done
+trap -- '-x; mark' EXIT
+env -S 'env\_mark'
+env -S '-u x mark'
+env -S 'nice #c' mark
+env -S env 'a=1 #' mark
+env =a mark
+echo a | xargs -eE mark
+echo a | xargs -ix mark ls
+find . -maxdepth 0 -name -exec -o -exec mark \;
 """
 
 
@@ -110,6 +136,11 @@ def test_what_runs_the_marker_since_bash_5_3_is_not_allowed(world, line):
         "f() { bash build.sh; }; echo y | f",
         "exec < /dev/null; sh",
         "bash --rcfile ./env.sh",
+        "bash -euo pipefail \"$script\" -c",
+        "cat build.sh | bash -n",
+        "env -S 'python3 -u' tool.py",
+        "ls | xargs -i -l1 wc {}",
+        "find . -exec wc {} + -exec ls {} \\;",
         "ENV=test BASH_ENV=/dev/null make",
         "i=0; while ((i < 3)); do i=$((i + 1)); done",
         "a=(x y); echo ${a[i]} 'costs $(nothing)'",
