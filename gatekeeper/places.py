@@ -5,6 +5,7 @@ import os
 import pwd
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 MANAGED_POLICY = "/etc/gatekeeper/policy.toml"
 
@@ -40,7 +41,7 @@ class Places:
             named=named,
         )
 
-    @property
+    @cached_property
     def project_name(self) -> str:
         """A folder name that a person can recognise and that no two workspaces share."""
         digest = hashlib.sha256(os.fsencode(self.workspace)).hexdigest()[:16]
@@ -60,10 +61,10 @@ class Places:
         """Saved approvals, trust, quarantine and pending sweeps. No sandbox can see it."""
         return os.path.join(self.state, "projects", self.project_name)
 
-    @property
+    @cached_property
     def tool_cache(self) -> str:
         """The caches of pip, npm and their like. This project's sandboxes can write it."""
-        return os.path.join(self.cache, "projects", self.project_name)
+        return os.path.join(os.path.realpath(f"{self.cache}/projects"), self.project_name)
 
 
 def _home(environ: Mapping[str, str]) -> str:

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
-from gatekeeper.blocks import Block, grant_fix
-from gatekeeper.errors import SandboxUnavailable
+from gatekeeper.blocks import Block
 from gatekeeper.files import within, within_any
 from gatekeeper.network.environment import NODE_PRELOAD
 from gatekeeper.network.gateway import Access
@@ -16,20 +15,20 @@ from gatekeeper.network.hosts import loopback_ports
 from gatekeeper.plants import Guard
 from gatekeeper.policy import exec_denial
 from gatekeeper.policy.model import Profile
-from gatekeeper.running import broker
+from gatekeeper.running import broker, drives, hidden_reads
 from gatekeeper.running.reporter import Reporter
 from gatekeeper.running.scene import Scene
 from gatekeeper.running.shared import NODE_PRELOAD_INSIDE, Shared
 from gatekeeper.sandbox import environment, known, remount, survey
 from gatekeeper.sandbox.aliases import with_aliases
-from gatekeeper.sandbox.box import Box, Confinement
-from gatekeeper.sandbox.diagnose import NO_BWRAP
+from gatekeeper.sandbox.box import Box, Confinement, usable_bwrap
 from gatekeeper.sandbox.layout import OURS, Layout, Wanted, arrange
 from gatekeeper.sandbox.lures import Lures
 from gatekeeper.sandbox.process import Process, Unconfined
 from gatekeeper.sandbox.sockets import Sockets
 from gatekeeper.sandbox.spawn import Launch
 from gatekeeper.sandbox.watcher import ExecRules, Watcher
+from gatekeeper.sandbox.windows import spelled_within
 from gatekeeper.sandbox.writes import Writes
 
 TUNNEL = f"{OURS}/tunnel"
@@ -46,6 +45,7 @@ class Sandbox:
     changed: Callable[[], None]
     confinement: Confinement | None = None
     fleeting: frozenset[str] = frozenset()  # variables that hold only for this sandbox
+    sockets: Sequence[str] = ()  # the host's that it may reach
     undo: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     def start(self, launch: Launch, files: Mapping[str, bytes] | None = None) -> Process:
@@ -71,7 +71,8 @@ class Sandboxes:
         """`profiles` are all that the line may use, the base first."""
         self.scene, self.reporter = scene, reporter
         self._profiles, self._shared, self._ask_host, self._changed = profiles, shared, ask_host, changed
-        self.turn = threading.Lock()
+        self.turn = threading.Lock()  # while it is held, no write of any sandbox is answered
+        self._opened = False
         places = scene.places
         self._roots = [os.path.realpath("/tmp"), *([places.workspace] if scene.workspace_writable else [])]
         self._granted = self._followed(path for profile in profiles for path in profile.write)
@@ -108,7 +109,12 @@ class Sandboxes:
 
     def plantable(self, path: str) -> bool:
         """Whether a command of this line could have written the real `path`."""
-        return any(layout.access(path) in ("write", "scratch") for layout in self._layouts.values())
+        if self.scene.drives.holding(path) and spelled_within(path, self._writable):
+            return True
+        return any(
+            layout.access(path) in ("write", "scratch") or within_any(path, layout.awaited)
+            for layout in self._first_layouts.values()
+        )
 
     def program(self, name: str) -> str | None:
         """One that we rely on ourselves, so never from where a command can write."""
@@ -119,18 +125,18 @@ class Sandboxes:
         return self.program("bash") or os.path.realpath("/bin/bash")
 
     @cached_property
-    def _layouts(self) -> dict[Profile, Layout]:
-        return {
-            profile: self._layout(profile) for profile in dict.fromkeys(self._profiles) if profile.enabled
-        }
+    def _first_layouts(self) -> dict[Profile, Layout]:
+        """As the disk was before the line began."""
+        profiles = (profile for profile in dict.fromkeys(self._profiles) if profile.enabled)
+        return {profile: self._layout(profile, self._common) for profile in profiles}
 
     @cached_property
     def _common(self) -> Wanted:
         scene, places = self.scene, self.scene.places
         cache = [places.tool_cache] if environment.prepare_cache(places, scene.environ) else []
-        # A command that could make one of our folders could put a policy in it.
+        # Only what exists can be hidden or protected. A command that could make one could put a policy in it.
         for folder in (places.config, places.state, places.cache):
-            if within_any(folder, (*self._roots, *self._granted)):
+            if folder == places.state or within_any(folder, (*self._roots, *self._granted)):
                 with contextlib.suppress(OSError):
                     os.makedirs(folder, mode=0o700, exist_ok=True)
         # /tmp does not make a home folder inside it writable, though a workspace around it does.
@@ -149,32 +155,60 @@ class Sandboxes:
                 *survey.program_folders_in_tmp(scene.environ, places.workspace),
             ],
             pinned=self.guard.pinned,
-            sealed=with_aliases(survey.existing(scene.sealed)),
+            hidden=[*self.scene.credentials, *survey.masks(scene.hidden_drives)],
+            sealed=with_aliases(survey.existing(scene.sealed), scene.mounts),
         )
 
-    def _layout(self, profile: Profile) -> Layout:
-        common, places = self._common, self.scene.places
+    def _common_now(self) -> Wanted:
+        """For a sandbox that starts late in the line, when stores may have come and paths may have gone.
+
+        bwrap fails on a source that is missing, and makes a mount point that is missing on the real disk.
+        """
+        common, scene = self._common, replace(self.scene)  # a copy has looked at nothing yet
+        stores = known.credential_paths(scene.places.home, scene.environ)
+        earlier = survey.existing(item.path for item in common.hidden)
+        hidden = [*scene.behind(stores), *survey.masks([*earlier, *scene.hidden_drives])]
+        return replace(
+            common,
+            writable=list(filter(os.path.exists, common.writable)),  # a new link must not be followed
+            protected=survey.existing(common.protected),
+            pinned=survey.existing(common.pinned),
+            hidden=hidden,
+            sealed=with_aliases(survey.existing(scene.sealed), scene.mounts),
+        )
+
+    def _layout(self, profile: Profile, common: Wanted) -> Layout:
         write, seen = self._followed(profile.write), self._followed([*profile.read, *profile.sockets])
         public = [path for agent in self._agents(profile) for path in agent.read]
-        return arrange(
+        hidden = [*common.hidden, *self.scene.behind(profile.hide)]
+        layout = arrange(
             replace(
                 common,
                 granted=list(filter(os.path.exists, write)),
                 awaited=[path for path in write if not os.path.exists(path)],
                 uncovered=survey.existing([*seen, *public, *self._needed(profile)]),
                 protected=[*common.protected, *survey.existing(profile.protect)],
-                hidden=[
-                    *self.scene.credentials,
-                    *survey.hidden(profile.hide, (places.home, places.workspace)),
-                ],
+                hidden=hidden,
                 private_tmp=profile.tmp == "private",
             )
         )
+        drives.refuse_exposed(self.scene, layout, (item.path for item in hidden))
+        return layout
+
+    def _layout_to_open(self, profile: Profile) -> Layout:
+        first_layouts = self._first_layouts
+        if self._opened or profile not in first_layouts:
+            return self._layout(profile, self._common_now())
+        self._opened = True
+        if warning := drives.warning(self.scene, first_layouts[profile]):
+            self.scene.caller.say(warning)
+        return first_layouts[profile]
 
     def _needed(self, profile: Profile) -> list[str]:
-        """What a private /tmp would take away, and a command cannot do without."""
+        """What a private /tmp or a hidden drive would take away, and a command cannot do without."""
         paths = (self.scene.places.home, *survey.own_code())
-        return [path for path in paths if path.startswith("/tmp/")] if profile.tmp == "private" else []
+        in_tmp = [path for path in paths if path.startswith("/tmp/")] if profile.tmp == "private" else []
+        return [*in_tmp, *filter(self.scene.drives.holding, survey.own_code())]
 
     def _agents(self, profile: Profile) -> list[known.SigningAgent]:
         sockets = self._followed(profile.sockets)
@@ -186,11 +220,9 @@ class Sandboxes:
         scene = self.scene
         if not profile.enabled:
             return Sandbox(profile, dict(scene.environ), self._changed)
-        bwrap = self.program("bwrap")
-        if bwrap is None:
-            raise SandboxUnavailable(NO_BWRAP)
+        bwrap = usable_bwrap(self.program("bwrap"))
         loopback, gateway = self._shared.network(bwrap, self.bash)
-        layout = self._layouts.get(profile) or self._layout(profile)
+        layout = self._layout_to_open(profile)
         environ, hosts = self._environment(profile, layout)
         ports = loopback_ports(hosts, profile.deny_hosts)
 
@@ -221,13 +253,11 @@ class Sandboxes:
             Access(hosts, profile.deny_hosts, profile.publish, scene.environ, report, ask)
         )
         network = {**admitted.environment, "GIT_SSH_COMMAND": f"ssh -o '{PROXY_COMMAND}'"}
-        for name in (
-            "NODE_OPTIONS",
-            "GIT_CONFIG_PARAMETERS",
-        ):  # lists, where the user's own entries count too
+        for name in ("NODE_OPTIONS", "GIT_CONFIG_PARAMETERS"):  # lists, where the user's entries count too
             if name in environ:
                 network[name] = f"{network.get(name, '')} {environ[name]}".strip()
-        sandbox = Sandbox(profile, {**environ, **network}, self._changed, confinement, frozenset(network))
+        environ |= network
+        sandbox = Sandbox(profile, environ, self._changed, confinement, frozenset(network), sockets)
         sandbox.undo.callback(watcher.lures.close)
         sandbox.undo.callback(admitted.close)
         return sandbox
@@ -237,6 +267,8 @@ class Sandboxes:
         scene = self.scene
         names = (*profile.env, *(name for agent in self._agents(profile) for name in agent.env))
         environ = environment.build(scene.environ, names, profile.registries, layout, scene.places)
+        if "PATH" in environ:
+            environ["PATH"] = drives.without_hidden_drives(environ["PATH"], scene, layout)
         if not profile.registries:
             return environ, profile.hosts
         from gatekeeper.network.registries import registry_grant
@@ -259,26 +291,9 @@ class Sandboxes:
 
     def report_reads(self, sandbox: Sandbox, segment: str = "") -> None:
         """Name the hidden paths that something has reached for."""
-        if sandbox.confinement is None:
-            return
-        watcher = sandbox.confinement.watcher
-        paths = watcher.lures.taken()
-        if not paths and not watcher.programs & known.signing_programs():
-            return
-        for agent in known.signing_agents(self.scene.places.home, self.scene.environ):
-            if watcher.programs & set(agent.programs):
-                # What it needs is the agent, and never the keys.
-                paths = [path for path in paths if not within_any(path, agent.store)]
-                if agent not in self._agents(sandbox.profile):
-                    reason = "the signing agent runs outside the sandbox"
-                    self.reporter.suspect(
-                        Block("socket", agent.socket, segment, reason, grant_fix("socket", agent.socket))
-                    )
-        for path in paths:
-            if not watcher.programs & known.habitual_readers(path):
-                reason = "it may hold credentials, so the sandbox hides it"
-                tell = self.reporter.suspect if watcher.programs & known.searchers() else self.reporter.report
-                tell(Block("read", path, segment, reason, grant_fix("read", path)))
+        if sandbox.confinement:
+            watcher = sandbox.confinement.watcher
+            hidden_reads.report(watcher, sandbox.sockets, segment, self.scene, self.reporter)
 
     def close(self) -> None:
         if self.guarded:

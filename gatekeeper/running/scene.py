@@ -3,7 +3,7 @@
 import glob
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,8 +14,9 @@ from gatekeeper.places import Places
 from gatekeeper.policy import Policy
 from gatekeeper.policy.model import Context
 from gatekeeper.running import dotenv
-from gatekeeper.sandbox import known, survey
+from gatekeeper.sandbox import known, mount_table, survey
 from gatekeeper.sandbox.layout import Hidden
+from gatekeeper.sandbox.windows import Drives
 
 
 @dataclass(frozen=True)
@@ -49,12 +50,34 @@ class Scene:
         return dotenv.is_hidden(self.places, self.environ)
 
     @cached_property
+    def mounts(self) -> tuple[mount_table.Mount, ...]:
+        return mount_table.ours()
+
+    @cached_property
+    def drives(self) -> Drives:
+        return Drives(self.mounts)
+
+    @property
+    def hidden_drives(self) -> list[str]:
+        return [place for place in self.drives.places if place != self.places.workspace]
+
+    def behind(self, paths: Iterable[str]) -> list[Hidden]:
+        """What must be masked, as the disk is now, for `paths` to be hidden."""
+        return survey.hidden(paths, (self.places.home, self.places.workspace), self.mounts)
+
+    @cached_property
     def credentials(self) -> list[Hidden]:
-        return survey.hidden(self.credential_paths, (self.places.home, self.places.workspace))
+        return self.behind(self.credential_paths)
 
     @cached_property
     def context(self) -> Context:
-        hidden = (*self.credential_paths, *(item.path for item in self.credentials))
+        opened = (self.places.workspace, *self.policy.base.read, *self.policy.base.write)
+        hidden = (
+            *self.credential_paths,
+            *(item.path for item in self.credentials),
+            *self.hidden_drives,
+            *self.drives.stores_around(map(_resolve, opened if self.drives.places else ())),
+        )
         inside = self.places.workspace + "/"  # an agent's worktree may lie inside its store
         return Context(
             cwd=self.caller.cwd,

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gatekeeper.blocks import Block
@@ -13,8 +13,10 @@ from gatekeeper.errors import GatekeeperError
 from gatekeeper.running import dotenv
 from gatekeeper.running.sandboxes import Sandbox, Sandboxes
 from gatekeeper.running.terminal import readable
-from gatekeeper.sandbox import remount
+from gatekeeper.sandbox import known, remount
+from gatekeeper.sandbox.aliases import with_aliases
 from gatekeeper.sandbox.box import Box
+from gatekeeper.sandbox.layout import Access, Layout
 from gatekeeper.sandbox.process import Process
 from gatekeeper.sandbox.spawn import Launch
 
@@ -59,7 +61,19 @@ class Member:
     began: float = field(default_factory=time.monotonic)
     timed_out: bool = False
     kill_at: float | None = None
-    host_files: dict[str, int] = field(default_factory=dict)  # their change times at the last look
+    change_times: dict[str, int] = field(default_factory=dict)  # of the host's files, at the last look
+
+    def changed(self, paths: Iterable[str]) -> list[str]:
+        """Those of `paths` that have appeared or changed on the host since the last call."""
+        found = []
+        for path in paths:
+            if os.access(path, os.F_OK):  # most do not exist, and an exception is slow
+                with contextlib.suppress(OSError):
+                    change_time = os.stat(path).st_ctime_ns
+                    if self.change_times.get(path) != change_time:
+                        self.change_times[path] = change_time
+                        found.append(path)
+        return found
 
 
 class Supervisor:
@@ -148,67 +162,72 @@ class Supervisor:
 
     def look(self) -> None:
         """Call every TICK."""
-        now = time.monotonic()
         with self._looking:
             for member in self._members:
-                limit = member.sandbox.profile.timeout
-                if member.kill_at and now >= member.kill_at:
-                    member.process.kill()
-                elif limit and now >= member.began + limit and not member.timed_out:
-                    member.timed_out = True
-                    reason = f"it ran for longer than {limit:g} seconds"
-                    self.sandboxes.reporter.report(
-                        Block("limit", "timeout", member.text, reason, f"--timeout {max(limit * 10, 60):g}")
-                    )
-                    self._stop(member, signal.SIGTERM)
+                self._keep_deadline(member)
                 self.sandboxes.report_reads(member.sandbox, member.text)
-                if isinstance(member.process, Box) and (init := member.process.init):
-                    member.process.confinement.watcher.sockets.interrupt_signalled()
+                if isinstance(box := member.process, Box) and (init := box.init):
+                    box.confinement.watcher.sockets.interrupt_signalled()
+                    to_hide = self._newly_hidden(member, box)
                     with self.sandboxes.turn:  # the guard may be replacing a file for git's checkout
-                        self._cover_again(member, member.process, init)
+                        to_hide += self._new_env_file(member, box)
+                        self._cover_again(member, box, init, to_hide, "hide")
+                        self._cover_again(member, box, init, _newly_protected(member, box), "protect")
 
-    def _cover_again(self, member: Member, box: Box, init: int) -> None:
-        scene, layout, profile = self.sandboxes.scene, box.confinement.layout, member.sandbox.profile
-        hidden = {*layout.hidden, *scene.credential_paths, *profile.hide}
+    def _keep_deadline(self, member: Member) -> None:
+        now, limit = time.monotonic(), member.sandbox.profile.timeout
+        if member.kill_at and now >= member.kill_at:
+            member.process.kill()
+        elif limit and now >= member.began + limit and not member.timed_out:
+            member.timed_out = True
+            reason = f"it ran for longer than {limit:g} seconds"
+            self.sandboxes.reporter.report(
+                Block("limit", "timeout", member.text, reason, f"--timeout {max(limit * 10, 60):g}")
+            )
+            self._stop(member, signal.SIGTERM)
+
+    def _newly_hidden(self, member: Member, box: Box) -> list[str]:
+        """The real paths behind the stores that the host has made or replaced since the last look."""
+        scene = self.sandboxes.scene
+        stores = {*scene.credential_paths, *member.sandbox.profile.hide}
+        # A wildcard may match more by now, and settings may have gained a password. But a folder that
+        # newly matches holds only sockets, and may be that of the command's own ssh-agent.
+        later = set(known.credential_paths(scene.places.home, scene.environ)) - stores
+        stores.update(filter(os.path.isfile, later))
+        behind = [item.path for item in scene.behind(member.changed(stores))]
+        ours = with_aliases(member.changed(scene.sealed), scene.mounts)
+        return [*behind, *ours, *member.changed(box.confinement.layout.hidden)]
+
+    def _new_env_file(self, member: Member, box: Box) -> list[str]:
+        scene = self.sandboxes.scene
         own = box.confinement.watcher.writes.made_env_file and not self.left_running
-        if not own and dotenv.is_hidden(scene.places, scene.environ):
-            hidden.add(dotenv.path_of(scene.places))
-        protected = {path for path, access in layout.mounts.items() if access == "protect"} | {
-            *profile.protect
-        }
-        for paths, hide in ((hidden, True), (protected - hidden, False)):
-            changed = [os.path.realpath(path) for path in paths if self._is_new(member, path)]
-            for path in remount.uncovered(
-                init, [path for path in changed if self._wanted(path, hide, box)], hide
-            ):
-                try:
-                    remount.cover(init, path, hide)
-                except OSError as error:
-                    if remount.has_mounts(init):  # one that is ending loses its mounts too
-                        box.kill()
-                        reason = f"it changed on the host and could not be covered again ({error.strerror})"
-                        block = Block(
-                            "read" if hide else "write", path, member.text, reason, "start it again"
-                        )
-                        self.sandboxes.reporter.report(block)
+        if own or not dotenv.is_hidden(scene.places, scene.environ):
+            return []
+        return [item.path for item in scene.behind(member.changed([dotenv.path_of(scene.places)]))]
 
-    @staticmethod
-    def _is_new(member: Member, path: str) -> bool:
-        if not os.access(path, os.F_OK):
-            return False
-        try:
-            status = os.stat(path)
-        except OSError:
-            return False
-        known, member.host_files[path] = member.host_files.get(path), status.st_ctime_ns
-        return known != status.st_ctime_ns
+    def _cover_again(self, member: Member, box: Box, init: int, paths: list[str], access: Access) -> None:
+        hide = access == "hide"
+        wanted = [path for path in set(paths) if _needs_cover(box.confinement.layout, path, access)]
+        for path in remount.uncovered(init, sorted(wanted, reverse=True), hide):  # the innermost first
+            try:
+                remount.cover(init, path, hide)
+            except OSError as error:
+                if remount.has_mounts(init):  # one that is ending loses its mounts too
+                    box.kill()
+                    reason = f"it changed on the host and could not be covered again ({error.strerror})"
+                    block = Block("read" if hide else "write", path, member.text, reason, "start it again")
+                    self.sandboxes.reporter.report(block)
 
-    @staticmethod
-    def _wanted(path: str, hide: bool, box: Box) -> bool:
-        """False for a path that a grant has lifted."""
-        layout = box.confinement.layout
-        if not (os.path.isfile(path) or os.path.isdir(path)):
-            return False
-        if path in layout.mounts:
-            return layout.mounts[path] == ("hide" if hide else "protect")
-        return path not in layout.lifted and layout.access(path) not in ("hide", "scratch")
+
+def _newly_protected(member: Member, box: Box) -> list[str]:
+    mounted = (path for path, access in box.confinement.layout.mounts.items() if access == "protect")
+    return [os.path.realpath(path) for path in member.changed({*mounted, *member.sandbox.profile.protect})]
+
+
+def _needs_cover(layout: Layout, path: str, access: Access) -> bool:
+    """False for a path that a grant has lifted."""
+    if not (os.path.isfile(path) or os.path.isdir(path)):
+        return False
+    if path in layout.mounts:
+        return layout.mounts[path] == access
+    return path not in layout.lifted and layout.shows(path)

@@ -7,37 +7,45 @@ import os
 import select
 import signal
 import socket
+import stat
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 from gatekeeper.errors import SandboxUnavailable
-from gatekeeper.sandbox import kernel, seccomp, spawn
-from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, unavailable
+from gatekeeper.sandbox import kernel, mount_table, seccomp, spawn
+from gatekeeper.sandbox.diagnose import NO_BWRAP, OTHER_SUPERVISOR, unavailable
 from gatekeeper.sandbox.layout import OURS, Layout, mount_arguments
 from gatekeeper.sandbox.loopback import Loopback
 from gatekeeper.sandbox.process import Process, shell_status
+from gatekeeper.sandbox.propagation import freeze_mounts
 from gatekeeper.sandbox.spawn import Launch
 from gatekeeper.sandbox.traps import Listener
 from gatekeeper.sandbox.watcher import Watcher
+from gatekeeper.text import visible
 
 ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--cap-drop", "ALL"),  # as root, bwrap would keep nearly all
     *("--new-session", "--die-with-parent", "--as-pid-1"),
 )
+_MOST_ARGUMENTS = 9000  # bwrap's MAX_ARGS, which counts its options and the command's words together
+_MOST_WORDS = 500  # a longer command reaches process 1 through a descriptor
 
 # Process 1. bwrap's own would end with the command and take background jobs along. This one reports
 # the status, says whether anything else lives (`kill -0 -1`), and stays for as long as something does.
+# The command waits for a line from us, which says that the mounts have been checked.
 _INIT = """\
 trap : INT TERM HUP QUIT USR1 USR2 ALRM PIPE
 exec 2>/dev/null
 {take_terminal}
+{read_words}
 (
     {limits} true || exit
     unset SHLVL
     echo started >&{control}
+    read -u {control} _ || exit
     exec -a "$0" -- "$@" 2>&{stderr} {stderr}>&- {control}>&- {noise}>&-
 )
 status=$?
@@ -46,6 +54,19 @@ kill -0 -1 && others=job || others=alone
 echo $status $others >&{control}
 while kill -0 -1; do read -t 0.2 -u {control}; (($? > 128)) || exit; done
 """
+_READ_WORDS = """mapfile -td '' -u {0} || exit; set -- "${{MAPFILE[@]}}"; exec {0}<&-"""
+
+
+def usable_bwrap(path: str | None) -> str:
+    if path is None:
+        raise SandboxUnavailable(NO_BWRAP)
+    status = os.stat(path)
+    if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
+        raise SandboxUnavailable(
+            f"{path} is setuid, so its namespaces would be closed to gatekeeper. Allow unprivileged user "
+            f"namespaces, and clear the bit: sudo chmod u-s {path}"
+        )
+    return path
 
 
 @dataclass(frozen=True)
@@ -66,6 +87,8 @@ class Box(Process):
         self.init: int | None = None  # its process 1, in our PID namespace, while the command may run
         self._bwrap: int | None = None
         self._ended_by: int | None = None  # a signal that came before the command could take it
+        self._began = False  # process 1 has come as far as the command
+        self._admitted = False  # its mounts have been checked
         self._lock = threading.Lock()
 
     def signal(self, number: int) -> None:
@@ -90,7 +113,7 @@ class Box(Process):
             self._bwrap = pid
             self.started.set()
             try:
-                ran = self._serve(pid, control, info.fileno(), listener, names)
+                self._serve(pid, control, info.fileno(), listener, names)
             except BaseException:
                 self.kill()
                 os.kill(pid, signal.SIGKILL)
@@ -101,7 +124,7 @@ class Box(Process):
                 if listener:
                     listener.close()
                 status = shell_status(os.waitpid(pid, 0)[1])
-            if not ran:
+            if not self._began:
                 raise unavailable(os.pread(noise.fileno(), 2000, 0).decode(errors="replace"))
             self._settle(status, quiet=True)
 
@@ -130,25 +153,30 @@ class Box(Process):
                 stack.callback(os.close, fd)
                 return number_for(fd)
 
+            words = list(launch.argv)
+            words_fd = None
+            if len(words) > _MOST_WORDS:
+                words, words_fd = [], descriptor_of(_packed(words))
             # bwrap's complaints go to us, so that they are never taken for the command's.
-            script = _init_script(launch, number_for(control), number_for(fds[2]), number_for(noise))
+            script = _init_script(
+                launch, number_for(control), number_for(fds[2]), number_for(noise), words_fd
+            )
             fds[2] = noise
-            options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of, confinement.watch)]
-            for path, data in confinement.files.items():
-                how = "--file" if path.startswith(OURS) else "--ro-bind-data"  # each mount costs time
-                options += ["--perms", "0555", how, str(descriptor_of(data)), path]
-            for variable in launch.environ.items():  # not bwrap's own: a loader variable would reach it
-                options += ["--setenv", *variable]
-            options += ["--chdir", launch.cwd, "--info-fd", str(number_for(info))]
-            options += ["--seccomp", str(descriptor_of(filters.refusals))]
-            if any("\0" in option for option in options):
-                raise SandboxUnavailable("a path or a variable holds a NUL character. Remove it.")
-            packed = descriptor_of(os.fsencode("\0".join(options) + "\0"))
-            argv = [confinement.bwrap, "--args", str(packed), confinement.bash, "--norc", "-pc", script]
-            argv += [launch.name or launch.argv[0], *launch.argv]
+            command = [confinement.bash, "--norc", "-pc", script, launch.name or launch.argv[0], *words]
+            options = self._options(descriptor_of)
+            options += ["--info-fd", str(number_for(info)), "--seccomp", str(descriptor_of(filters.refusals))]
+            argv = [confinement.bwrap, "--args", str(descriptor_of(_packed(options))), *command]
+            if len(options) + len(argv) > _MOST_ARGUMENTS:
+                mounts = len(confinement.layout.mounts)
+                raise SandboxUnavailable(
+                    f"bwrap takes {_MOST_ARGUMENTS:,} arguments, too few for {mounts:,} "
+                    f"mounts and {len(launch.environ):,} variables. Hide, protect or grant folders in place "
+                    "of their files, or pass fewer variables."
+                )
 
             def become(report: socket.socket) -> None:
                 confinement.loopback.join()
+                freeze_mounts()
                 spawn.inherit(launch, fds, report)
                 if filters.traps:
                     spawn.hand_over(
@@ -162,12 +190,21 @@ class Box(Process):
 
             return spawn.fork(become)
 
+    def _options(self, descriptor_of: Callable[[bytes], int]) -> list[str]:
+        confinement = self.confinement
+        options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of, confinement.watch)]
+        for path, data in confinement.files.items():
+            how = "--file" if path.startswith(OURS) else "--ro-bind-data"  # each mount costs time
+            options += ["--perms", "0555", how, str(descriptor_of(data)), path]
+        for variable in self.launch.environ.items():  # not bwrap's own: a loader variable would reach it
+            options += ["--setenv", *variable]
+        return [*options, "--chdir", self.launch.cwd]
+
     def _serve(
-        self, pid: int, control: socket.socket, info: int, listener: Listener | None, names: dict[int, str]
-    ) -> bool:
-        """Answer traps and follow process 1 until bwrap exits. Returns whether the command began."""
-        ran = False
-        exited = kernel.open_process(pid)
+        self, bwrap: int, control: socket.socket, info: int, listener: Listener | None, names: dict[int, str]
+    ) -> None:
+        """Answer traps and follow process 1 until bwrap exits."""
+        exited = kernel.open_process(bwrap)
         poller = select.poll()
         for fd in (control.fileno(), exited, *([listener.fd] if listener else [])):
             poller.register(fd, select.POLLIN)
@@ -177,31 +214,73 @@ class Box(Process):
                 for fd, events in poller.poll():
                     if listener and fd == listener.fd and events & select.POLLIN:
                         if trap := listener.receive():
-                            answer(listener, trap, names[trap.number])
+                            call = names[trap.number]
+                            if not self._admitted and call == "execve" and trap.pid == _init_pid(info):
+                                self._admit(bwrap, trap.pid, control)
+                            answer(listener, trap, call)
                     elif fd == exited:
                         if not _readable(control):
-                            return ran
-                    elif fd == control.fileno() and (message := control.recv(64)):
-                        self._heard(message.split(), info, first=not ran)
-                        ran = ran or message == b"started\n"
-                    else:
+                            return
+                    elif fd != control.fileno() or not self._hear(bwrap, control, info):
                         poller.unregister(fd)
         finally:
             os.close(exited)
 
-    def _heard(self, words: list[bytes], info: int, first: bool) -> None:
-        """Code in the sandbox can forge these. That gains it a false status or an early death."""
-        if first:
+    def _admit(self, bwrap: int, init: int, control: socket.socket) -> None:
+        """Let the command run, if bwrap has mounted what we meant.
+
+        It goes by name and follows links, and another command may have put one in a path's place since we
+        looked. Its outer process still has the host's mounts, as they were.
+        """
+        host, inside = mount_table.of_process(bwrap), mount_table.of_process(init)
+        if strays := mount_table.strays(host, inside, self.confinement.layout.bound):
+            raise SandboxUnavailable(
+                f"a path was moved or became a link while the sandbox was made, and {visible(strays[0])} was "
+                "mounted amiss. Retry; if it happens again, look for the cause in `gatekeeper jobs`."
+            )
+        self._admitted = True
+        control.send(b"\n", socket.MSG_NOSIGNAL)
+
+    def _hear(self, bwrap: int, control: socket.socket, info: int) -> bool:
+        """Take one message from process 1. False once there will be no more.
+
+        Code in the sandbox can forge them. That gains it a false status or an early death.
+        """
+        try:
+            message = control.recv(64)
+        except ConnectionResetError:  # it ended with our line unread; its own may still be waiting
+            return True
+        words = message.split()
+        if not self._began:
             if words == [b"started"]:
-                with self._lock:
-                    self.init = json.loads(os.pread(info, 4096, 0))["child-pid"]
-                if self._ended_by:
-                    self.signal(self._ended_by)
+                self._begin(bwrap, _init_pid(info), control)
         elif len(words) == 2 and words[0].isdigit():
             alone = words[1] == b"alone"
             if alone:
                 self.kill()
             self._settle(int(words[0]) & 0xFF, quiet=alone)
+        return bool(message)
+
+    def _begin(self, bwrap: int, init: int, control: socket.socket) -> None:
+        if not self._admitted:  # with no watcher, its exec was not trapped
+            self._admit(bwrap, init, control)
+        self._began = True
+        with self._lock:
+            self.init = init
+        if self._ended_by:
+            self.signal(self._ended_by)
+
+
+def _init_pid(info: int) -> int:
+    """Process 1, as bwrap has written it to `info`, or 0 before that."""
+    written = os.pread(info, 4096, 0)
+    return int(json.loads(written)["child-pid"]) if written else 0
+
+
+def _packed(words: list[str]) -> bytes:
+    if any("\0" in word for word in words):
+        raise SandboxUnavailable("a path or a variable holds a NUL character. Remove it.")
+    return os.fsencode("\0".join(words) + "\0")
 
 
 def _readable(control: socket.socket) -> bool:
@@ -211,7 +290,7 @@ def _readable(control: socket.socket) -> bool:
         return False
 
 
-def _init_script(launch: Launch, control: int, stderr: int, noise: int) -> str:
+def _init_script(launch: Launch, control: int, stderr: int, noise: int, words: int | None) -> str:
     limits = "" if launch.memory is None else f"ulimit -d {launch.memory // 1024} 2>&{noise} &&"
     if launch.processes is not None:  # here, so that only this sandbox's are counted; process 1 is ours
         limits += f" ulimit -u {launch.processes + 1} 2>&{noise} &&"
@@ -221,6 +300,7 @@ def _init_script(launch: Launch, control: int, stderr: int, noise: int) -> str:
         stderr=stderr,
         noise=noise,
         limits=limits,
+        read_words="" if words is None else _READ_WORDS.format(words),
         # A session leader that opens a terminal takes it as its controlling one.
         take_terminal="" if terminal is None else f": <>/proc/self/fd/{terminal}",
         close_all=" ".join(f"{fd}>&-" for fd in (*launch.fds, stderr, noise) if fd != 2),

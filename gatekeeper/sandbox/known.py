@@ -12,7 +12,6 @@ from gatekeeper.data import table
 
 _XDG = {"XDG_CONFIG_HOME": ".config", "XDG_DATA_HOME": ".local/share", "XDG_CACHE_HOME": ".cache"}
 _SECRET = re.compile(rb"://[^/@\s]{1,500}@|(?:token|password|_auth)\W{0,3}[=:]|^(?:-u|user)\b", re.I | re.M)
-_WINDOWS_PROFILES = "/mnt/c/Users"
 
 
 @lru_cache(maxsize=256)
@@ -76,17 +75,21 @@ def names_in(folder: str) -> list[str]:
 
 def credential_paths(home: str, environ: Mapping[str, str]) -> list[str]:
     """Every place where credentials may lie, whether or not it exists."""
-    entries = table("sandbox")["hide"]
-    paths = _without_dead_sockets(expand(entries, home, environ))
+    paths = _without_dead_sockets(expand(table("sandbox")["hide"], home, environ))
     paths += filter(_holds_secret, expand(table("sandbox")["hide_if_secret"], home, environ))
-    # A scratch HOME must not uncover the real one.
-    others = {_account_home(), *(f"{_WINDOWS_PROFILES}/{name}" for name in names_in(_WINDOWS_PROFILES))}
-    for other in sorted(others - {home, ""}):
-        paths += expand((e for e in entries if e.startswith(("~", "$XDG"))), other, {})
-        if other.startswith(_WINDOWS_PROFILES):
-            paths += [f"{other}/{name}" for name in table("sandbox")["hide_windows"]]
+    if _account_home() not in (home, ""):  # a scratch HOME must not uncover the real one
+        paths += _stores_in(_account_home())
     # A variable may name a whole home folder, or /dev/null to switch a store off.
     return [path for path in paths if path not in (home, "/", "/tmp") and not path.startswith("/dev/")]
+
+
+def _stores_in(home: str) -> list[str]:
+    return expand((entry for entry in table("sandbox")["hide"] if entry.startswith(("~", "$XDG"))), home, {})
+
+
+def windows_stores(profile: str) -> list[str]:
+    """Every place in a Windows user's folder where credentials may lie."""
+    return [*(f"{profile}/{name}" for name in table("sandbox")["hide_windows"]), *_stores_in(profile)]
 
 
 def _without_dead_sockets(paths: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Literal
 from gatekeeper.files import within, within_any
 
 OURS = "/dev/gatekeeper"  # on the sandbox's own /dev, so that no mount point is made on the disk
+_KERNEL_SETTINGS = "/proc/sys"
 
 # "scratch" is writable and vanishes with the sandbox.
 Access = Literal["write", "read", "protect", "hide", "scratch"]
@@ -53,61 +54,81 @@ class Layout:
     def access(self, path: str) -> Access:
         return self.mount_of(path)[1]
 
+    def shows(self, path: str) -> bool:
+        """Whether the sandbox sees the host's `path`."""
+        return self.access(path) not in ("hide", "scratch")
+
+    @property
+    def bound(self) -> list[str]:
+        """The host's paths that `mount_arguments` has bwrap bind."""
+        return [_KERNEL_SETTINGS, *filter(self.shows, self.mounts)]
+
 
 def arrange(wanted: Wanted) -> Layout:
-    mounts: dict[str, Access] = {"/": "read", "/dev": "scratch", "/proc": "scratch"}
-    layout = Layout(mounts)
+    grants = [path for path in wanted.granted if not within_any(path, wanted.sealed)]
+    awaited = [path for path in wanted.awaited if not within_any(path, wanted.sealed)]
+    lifted = {*grants, *awaited, *wanted.uncovered}
+
+    draft = Layout({"/": "read", "/dev": "scratch", "/proc": "scratch"}, lifted=lifted)
+    _open_for_writing(draft, wanted, grants)
+    masks = _mask(draft, wanted)
+    _drop_needless(draft, wanted, grants)
+    _pin(draft, wanted)
+    outermost_first = dict(sorted(draft.mounts.items(), key=lambda mount: mount[0].split("/")))
+    return Layout(outermost_first, masks, wanted.sealed, lifted, awaited)
+
+
+def _open_for_writing(layout: Layout, wanted: Wanted, grants: Sequence[str]) -> None:
+    mounts = layout.mounts
     mounts.update(dict.fromkeys(wanted.writable, "write"))
     if wanted.private_tmp:
         mounts["/tmp"] = "scratch"
-    grants = [path for path in wanted.granted if not within_any(path, wanted.sealed)]
     for path in wanted.read_only:
         if layout.access(path) == "write" and path != "/tmp":
             mounts[path] = "read"
     mounts.update(dict.fromkeys(grants, "write"))
-
     for path in sorted(wanted.protected):
         if path not in grants and layout.access(path) == "write":
             mounts[path] = "protect"
-    unhidden = Layout(dict(mounts))
 
-    masks = {}
-    awaited = [path for path in wanted.awaited if not within_any(path, wanted.sealed)]
-    lifted = {*grants, *awaited, *wanted.uncovered}
-    stores = {hidden.path: hidden for hidden in wanted.hidden if hidden.path not in lifted}
+
+def _mask(layout: Layout, wanted: Wanted) -> dict[str, Hidden]:
+    mounts, masks = layout.mounts, {}
+    unhidden = Layout(dict(mounts))
+    stores = {hidden.path: hidden for hidden in wanted.hidden if hidden.path not in layout.lifted}
     for path in sorted({*stores, *wanted.uncovered}):  # outermost first, since they can alternate
-        out_of_sight = layout.access(path) in ("hide", "scratch")
         if path in stores:
-            if not out_of_sight:
+            if layout.shows(path):
                 mounts[path], masks[path] = "hide", stores[path]
-        elif out_of_sight and not within_any(path, (*wanted.sealed, "/dev", "/proc")):
+        elif not layout.shows(path) and not within_any(path, (*wanted.sealed, "/dev", "/proc")):
             mounts[path] = "write" if unhidden.access(path) == "write" else "read"
     for path in wanted.sealed:
-        if layout.access(path) not in ("hide", "scratch"):
+        if layout.shows(path):
             mounts[path], masks[path] = "hide", Hidden(path, folder=True)
+    return masks
 
+
+def _drop_needless(layout: Layout, wanted: Wanted, grants: Sequence[str]) -> None:
+    mounts = layout.mounts
     # Protecting a path is a mount of it, which must not bring it out from under a mask.
     for path in sorted(path for path, access in mounts.items() if access == "protect"):
         if layout.access(os.path.dirname(path)) == "hide":
             del mounts[path]
-
-    for path in grants:  # a needless mount would keep the path from being replaced
+    # A mount would keep a granted path from being replaced.
+    for path in grants:
         if path not in wanted.writable and path != "/" and layout.access(os.path.dirname(path)) == "write":
             mounts.pop(path, None)
 
-    # A mount point cannot be renamed, but the folder that holds it can, and a new one can take its
-    # place. So each writable folder on the way to a mount becomes a mount too.
-    on_the_way = {folder for path in mounts for folder in _folders_above(path)}
+
+def _pin(layout: Layout, wanted: Wanted) -> None:
+    """A mount point cannot be renamed, but the folder that holds it can, and a new one can take its place.
+
+    So each writable folder on the way to a mount becomes a mount too.
+    """
+    on_the_way = {folder for path in layout.mounts for folder in _folders_above(path)}
     for folder in sorted({*on_the_way, *wanted.pinned}):
         if layout.access(folder) == "write":
-            mounts[folder] = "write"
-    return Layout(
-        dict(sorted(mounts.items(), key=lambda mount: mount[0].split("/"))),
-        masks,
-        wanted.sealed,
-        lifted,
-        awaited,
-    )
+            layout.mounts[folder] = "write"
 
 
 def _folders_above(path: str) -> Iterator[str]:
@@ -126,7 +147,7 @@ def mount_arguments(layout: Layout, descriptor_of: Callable[[bytes], int], lured
             arguments += ["--dev", path]
         elif path == "/proc":
             # Root needs no capability to write the kernel's settings, only a writable mount.
-            arguments += ["--proc", path, "--ro-bind", "/proc/sys", "/proc/sys"]
+            arguments += ["--proc", path, "--ro-bind", _KERNEL_SETTINGS, _KERNEL_SETTINGS]
         elif access == "scratch":
             arguments += ["--perms", "1777", "--tmpfs", path]
         elif access == "write":

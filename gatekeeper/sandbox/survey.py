@@ -12,6 +12,7 @@ from gatekeeper.files import within, within_any
 from gatekeeper.sandbox import known
 from gatekeeper.sandbox.aliases import with_aliases
 from gatekeeper.sandbox.layout import Hidden
+from gatekeeper.sandbox.mount_table import Mount
 
 _LURES = 64  # for each hidden folder
 
@@ -38,18 +39,23 @@ def resolve(path: str, exposed: Callable[[str], bool]) -> str | None:
     return None
 
 
-def hidden(paths: Iterable[str], spared: Sequence[str]) -> list[Hidden]:
+def hidden(paths: Iterable[str], spared: Sequence[str], table: Sequence[Mount]) -> list[Hidden]:
     """What there is to hide behind `paths`, also where a folder's entries are links to elsewhere.
 
     A link to a folder that holds one of `spared` (the home folder, the workspace) is not followed.
     """
-    found = {item.path: item for item in map(_look, existing(paths)) if item}
+    found = {item.path: item for item in masks(existing(paths))}
     for folder in list(found.values()):
         links = filter(os.path.islink, (f"{folder.path}/{name}" for name in folder.names))
         for path in existing(links):
             if not any(within(kept, path) for kept in (*spared, "/usr")) and (item := _look(path)):
                 found.setdefault(path, item)
-    return [item for path in with_aliases(found) if (item := found.get(path) or _look(path))]
+    return [item for path in with_aliases(found, table) if (item := found.get(path) or _look(path))]
+
+
+def masks(paths: Iterable[str]) -> list[Hidden]:
+    """What there is to hide at the real `paths` themselves."""
+    return [item for item in map(_look, paths) if item]
 
 
 def _look(path: str) -> Hidden | None:
@@ -99,10 +105,12 @@ def is_program(path: str) -> bool:
 
 def system_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
     """The real path of the first `name` on PATH that no command could have put there."""
+    writable = [folder.lower() for folder in writable]  # on a Windows drive, any case leads there
     for folder in search_path(environ):
         if is_program(f"{folder}/{name}"):
             real = os.path.realpath(f"{folder}/{name}")
-            if not any(within_any(path, writable) for path in (os.path.realpath(folder), real)):
+            spellings = os.path.realpath(folder).lower(), real.lower()
+            if not any(within_any(path, writable) for path in spellings):
                 return real
     return None
 

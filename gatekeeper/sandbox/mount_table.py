@@ -1,0 +1,89 @@
+"""The kernel's table of mounts, as /proc/PID/mountinfo gives it. Pure, but for reading it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from gatekeeper.files import within
+
+_ESCAPE = re.compile(r"\\([0-7]{3})")
+
+
+class Mount(NamedTuple):
+    place: str  # where it is mounted
+    device: str
+    root: str  # the folder of the device that it shows
+    kind: str
+    source: str
+    options: str  # the file system's own
+
+    def on_device(self, path: str) -> str:
+        """The device's own name for `path`, which lies within this mount."""
+        return moved(path, self.place, self.root)
+
+
+def moved(path: str, old: str, new: str) -> str:
+    """What `path` becomes when the folder `old` is called `new`."""
+    return (new.rstrip("/") + "/" + path[len(old) :].lstrip("/")).rstrip("/") or "/"
+
+
+def parse(table: bytes) -> tuple[Mount, ...]:
+    mounts = []
+    # Only a space, a tab, a newline and a backslash are escaped, so no other character may split.
+    for row in filter(None, os.fsdecode(table).split("\n")):
+        head, _, tail = row.partition(" - ")
+        _, _, device, root, place, _ = head.split(" ", 5)
+        kind, source, options = tail.split(" ", 2)
+        mounts.append(Mount(_unescaped(place), device, _unescaped(root), kind, source, options))
+    return tuple(mounts)
+
+
+def _unescaped(field: str) -> str:
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 8)), field) if "\\" in field else field
+
+
+def _read(process: int | str) -> bytes:
+    with open(f"/proc/{process}/mountinfo", "rb", 0) as file:
+        return file.read()
+
+
+def of_process(pid: int) -> tuple[Mount, ...]:
+    return parse(_read(pid))
+
+
+_parse_once = lru_cache(maxsize=1)(parse)
+
+
+def ours() -> tuple[Mount, ...]:
+    try:
+        return _parse_once(_read("self"))
+    except FileNotFoundError:  # not Linux
+        return ()
+
+
+def strays(host: Sequence[Mount], inside: Sequence[Mount], bound: Iterable[str]) -> list[str]:
+    """Where a sandbox shows something of the host's that binding each path onto itself does not explain.
+
+    Case is ignored, since a file system that ignores it may spell a name otherwise than we did.
+    """
+    explained: Counter[tuple[str, str, str]] = Counter()
+    for path in bound:
+        for mount in host:
+            if within(path, mount.place):
+                root = "/" if mount.kind in ("nfs", "nfs4") else mount.on_device(path)  # NFS never tells
+                explained[path.lower(), mount.device, root.lower()] += 1
+            elif within(mount.place, path):
+                explained[mount.place.lower(), mount.device, mount.root.lower()] += 1
+    devices = {mount.device for mount in host}
+    of_nodes = {mount.device for mount in host if within(mount.place, "/dev")}  # bwrap binds a few itself
+    found = []
+    for mount in inside:
+        if mount.device in devices and not (mount.device in of_nodes and within(mount.place, "/dev")):
+            key = mount.place.lower(), mount.device, mount.root.lower()
+            explained[key] -= 1
+            if explained[key] < 0:
+                found.append(mount.place)
+    return found

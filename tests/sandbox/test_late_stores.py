@@ -1,0 +1,38 @@
+"""What appears on the host while a command runs."""
+
+import pytest
+
+from tests.sandbox.namespaces import COMMAND, with_mounts
+
+STORES = {
+    "our records": ("", "~/.local/state/gatekeeper/new"),
+    "our records, made anew": ("rm -r ~/.local/state/gatekeeper", "~/.local/state/gatekeeper/new"),
+    "settings that gain a password": ("", "~/.config/pip/pip.conf"),
+    "a link in a new store": ("mkdir ~/.aws; ln -s ../../outside/key ~/.aws/credentials", "../outside/key"),
+    "a second mount of a new store": ("", "../outside/home/.netrc"),
+}
+
+
+@pytest.mark.parametrize("name", STORES)
+def test_a_store_that_appears_later_is_hidden(make_project, name):
+    prepare, path = STORES[name]
+    project = make_project(service=False)
+    project.write(
+        "job",
+        "touch began; until [ -e go ]; do sleep 0.05; done\n"
+        f"for try in $(seq 200); do grep -qs fake {path} || exit 0; sleep 0.05; done; exit 1",
+    )
+    done = with_mounts(
+        project,
+        "mkdir ../outside/home; mount --bind ~ ../outside/home",
+        f"{COMMAND} run 'sh job' & until [ -e began ]; do sleep 0.05; done\n{prepare}\n"
+        f"mkdir -p $(dirname {path}); echo password=fake > {path}; touch go; wait $!; echo $?; cat {path}",
+    )
+    assert done.stdout == "0\npassword=fake\n", done.stderr
+
+
+def test_our_records_are_hidden_from_the_start_when_there_were_none(project):
+    project.ok("true")
+    project.host("rm -rf ~/.local/state")
+    project.write("script", "stat -f -c %T ~/.local/state/gatekeeper")
+    assert project.ok("sh script") == "tmpfs\n"
