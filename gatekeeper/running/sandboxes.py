@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
 from gatekeeper.blocks import Block
+from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.files import within, within_any
 from gatekeeper.network.environment import NODE_PRELOAD
 from gatekeeper.network.gateway import Access
@@ -21,7 +22,8 @@ from gatekeeper.running.scene import Scene
 from gatekeeper.running.shared import NODE_PRELOAD_INSIDE, Shared
 from gatekeeper.sandbox import environment, known, remount, survey
 from gatekeeper.sandbox.aliases import with_aliases
-from gatekeeper.sandbox.box import Box, Confinement, usable_bwrap
+from gatekeeper.sandbox.box import Box, Confinement, refuse_setuid
+from gatekeeper.sandbox.diagnose import NO_BWRAP
 from gatekeeper.sandbox.layout import OURS, Layout, Wanted, arrange
 from gatekeeper.sandbox.lures import Lures
 from gatekeeper.sandbox.process import Process, Unconfined
@@ -220,7 +222,10 @@ class Sandboxes:
         scene = self.scene
         if not profile.enabled:
             return Sandbox(profile, dict(scene.environ), self._changed)
-        bwrap = usable_bwrap(self.program("bwrap"))
+        bwrap = self.program("bwrap")
+        if bwrap is None:
+            raise SandboxUnavailable(NO_BWRAP)
+        refuse_setuid(bwrap)
         loopback, gateway = self._shared.network(bwrap, self.bash)
         layout = self._layout_to_open(profile)
         environ, hosts = self._environment(profile, layout)
@@ -256,7 +261,7 @@ class Sandboxes:
         for name in ("NODE_OPTIONS", "GIT_CONFIG_PARAMETERS"):  # lists, where the user's entries count too
             if name in environ:
                 network[name] = f"{network.get(name, '')} {environ[name]}".strip()
-        environ |= network
+        environ = {**environ, **network}
         sandbox = Sandbox(profile, environ, self._changed, confinement, frozenset(network), sockets)
         sandbox.undo.callback(watcher.lures.close)
         sandbox.undo.callback(admitted.close)

@@ -13,7 +13,7 @@ from gatekeeper.errors import GatekeeperError
 from gatekeeper.running import dotenv
 from gatekeeper.running.sandboxes import Sandbox, Sandboxes
 from gatekeeper.running.terminal import readable
-from gatekeeper.sandbox import known, remount
+from gatekeeper.sandbox import known, remount, survey
 from gatekeeper.sandbox.aliases import with_aliases
 from gatekeeper.sandbox.box import Box
 from gatekeeper.sandbox.layout import Access, Layout
@@ -62,6 +62,7 @@ class Member:
     timed_out: bool = False
     kill_at: float | None = None
     change_times: dict[str, int] = field(default_factory=dict)  # of the host's files, at the last look
+    links: dict[str, str] = field(default_factory=dict)  # in hidden folders, each to its folder
 
     def changed(self, paths: Iterable[str]) -> list[str]:
         """Those of `paths` that have appeared or changed on the host since the last call."""
@@ -194,7 +195,11 @@ class Supervisor:
         # newly matches holds only sockets, and may be that of the command's own ssh-agent.
         later = set(known.credential_paths(scene.places.home, scene.environ)) - stores
         stores.update(filter(os.path.isfile, later))
-        behind = [item.path for item in scene.behind(member.changed(stores))]
+        changed = member.changed(stores)
+        for folder in survey.masks(changed):
+            member.links |= dict.fromkeys(survey.links_in(folder), folder.path)
+        changed += (member.links[link] for link in member.changed(member.links))  # a target may come late
+        behind = [item.path for item in scene.behind(changed)]
         ours = with_aliases(member.changed(scene.sealed), scene.mounts)
         return [*behind, *ours, *member.changed(box.confinement.layout.hidden)]
 

@@ -15,7 +15,7 @@ from functools import partial
 
 from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.sandbox import kernel, mount_table, seccomp, spawn
-from gatekeeper.sandbox.diagnose import NO_BWRAP, OTHER_SUPERVISOR, unavailable
+from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, unavailable
 from gatekeeper.sandbox.layout import OURS, Layout, mount_arguments
 from gatekeeper.sandbox.loopback import Loopback
 from gatekeeper.sandbox.process import Process, shell_status
@@ -57,16 +57,13 @@ while kill -0 -1; do read -t 0.2 -u {control}; (($? > 128)) || exit; done
 _READ_WORDS = """mapfile -td '' -u {0} || exit; set -- "${{MAPFILE[@]}}"; exec {0}<&-"""
 
 
-def usable_bwrap(path: str | None) -> str:
-    if path is None:
-        raise SandboxUnavailable(NO_BWRAP)
+def refuse_setuid(path: str) -> None:
     status = os.stat(path)
     if status.st_mode & stat.S_ISUID and status.st_uid != os.geteuid():
         raise SandboxUnavailable(
             f"{path} is setuid, so its namespaces would be closed to gatekeeper. Allow unprivileged user "
             f"namespaces, and clear the bit: sudo chmod u-s {path}"
         )
-    return path
 
 
 @dataclass(frozen=True)

@@ -46,11 +46,15 @@ def hidden(paths: Iterable[str], spared: Sequence[str], table: Sequence[Mount]) 
     """
     found = {item.path: item for item in masks(existing(paths))}
     for folder in list(found.values()):
-        links = filter(os.path.islink, (f"{folder.path}/{name}" for name in folder.names))
+        links = links_in(folder)
         for path in existing(links):
             if not any(within(kept, path) for kept in (*spared, "/usr")) and (item := _look(path)):
                 found.setdefault(path, item)
     return [item for path in with_aliases(found, table) if (item := found.get(path) or _look(path))]
+
+
+def links_in(folder: Hidden) -> list[str]:
+    return list(filter(os.path.islink, (f"{folder.path}/{name}" for name in folder.names)))
 
 
 def masks(paths: Iterable[str]) -> list[Hidden]:

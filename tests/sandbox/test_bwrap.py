@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from gatekeeper.errors import SandboxUnavailable
-from gatekeeper.sandbox.box import usable_bwrap
+from gatekeeper.sandbox.box import refuse_setuid
 from gatekeeper.sandbox.mount_table import parse, strays
 from tests.project import CHECKOUT, eventually
 from tests.sandbox.namespaces import COMMAND, with_mounts
@@ -132,10 +132,10 @@ def test_a_bwrap_that_is_setuid_to_another_user_is_refused(tmp_path, monkeypatch
     bwrap = tmp_path / "bwrap"
     bwrap.touch()
     bwrap.chmod(0o4700)
-    assert usable_bwrap(str(bwrap)) == str(bwrap)
+    refuse_setuid(str(bwrap))
     monkeypatch.setattr(os, "geteuid", lambda: bwrap.stat().st_uid + 1)
     with pytest.raises(SandboxUnavailable, match="chmod u-s"):
-        usable_bwrap(str(bwrap))
+        refuse_setuid(str(bwrap))
 
 
 def test_bwraps_errors_are_told_from_the_commands(project):

@@ -4,11 +4,13 @@ import pytest
 
 from tests.sandbox.namespaces import COMMAND, with_mounts
 
+LINK = "mkdir ~/.aws; ln -s ../../outside/key ~/.aws/credentials"
 STORES = {
     "our records": ("", "~/.local/state/gatekeeper/new"),
     "our records, made anew": ("rm -r ~/.local/state/gatekeeper", "~/.local/state/gatekeeper/new"),
     "settings that gain a password": ("", "~/.config/pip/pip.conf"),
-    "a link in a new store": ("mkdir ~/.aws; ln -s ../../outside/key ~/.aws/credentials", "../outside/key"),
+    "a link in a new store": (LINK, "../outside/key"),
+    "a link whose target comes later": (f"{LINK}; sleep 0.5", "../outside/key"),
     "a second mount of a new store": ("", "../outside/home/.netrc"),
 }
 
