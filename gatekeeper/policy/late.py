@@ -13,7 +13,7 @@ from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.shells import is_shell
 from gatekeeper.policy.wildcards import UNKNOWN
-from gatekeeper.shell.model import Script, Word
+from gatekeeper.shell.model import Part, Script, Word
 
 # A substitution, or an escape that printf or a prompt turns into the start of one.
 _CODE = re.compile(r"`|\$[({\[]|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24|U0*60)")
@@ -65,15 +65,15 @@ def _doubt(text: str, reason: str) -> Call:
 
 
 def _spelt(word: Word) -> str:
-    """The text that the word itself spells, with that quoted in `${x:='...'}`."""
-    return "".join(
-        part.text
-        if part.kind == "text"
-        else part.text[2:]
-        if part.kind == "parameter" and ("'" in part.text or "\\" in part.text)
-        else UNKNOWN
-        for part in word.parts
-    )
+    """The text that the word itself spells. Bash drops its line continuations when it evaluates it."""
+    return "".join(map(_spelt_part, word.parts)).replace("\\\n", "")
+
+
+def _spelt_part(part: Part) -> str:
+    if part.kind == "text":
+        return part.text
+    quotes_text = part.kind == "parameter" and ("'" in part.text or "\\" in part.text)  # `${x:='...'}`
+    return part.text[2:] if quotes_text else UNKNOWN
 
 
 def _is_subscript(word: Word, call: Call) -> bool:

@@ -29,7 +29,7 @@ _ENCLOSED_TEXT = re.compile(r"""[^"'\\$`()\[\]}<>]+""")
 _ANSI_C = re.compile(r"[^'\\]*(?:\\.[^'\\]*)*'", re.DOTALL)
 _BACKTICKS = re.compile(r"[^`\\]*(?:\\.[^`\\]*)*`", re.DOTALL)
 _BACKTICK_ESCAPE = re.compile(r'\\([$`\\"\n])')
-_SPLIT_OPENER = re.compile(r'\$["\\\n]+[({\[]')
+_SPLIT_OPENER = re.compile(r'["\\]["\\\n]*[({\[$]')  # after a `$`
 _PID_AND_BRACKET = re.compile(rf"\${JOIN}[({{]")
 _ACTIVE = re.compile(r"""[$`\\'"}<>(]""")
 _IDENTIFIER = re.compile(r"(?<![\w#])[A-Za-z_]\w*", re.ASCII)
@@ -141,8 +141,8 @@ class ExpansionReader(ABC):
         after = self.past_joins(start + 1)
         char = text[after : after + 1]
         quoted = context is not Context.BARE
-        if context is Context.OPERAND and _SPLIT_OPENER.match(text, after - 1):
-            raise self.ambiguous("a `$` parted from its bracket by quoting", start)
+        if context is Context.OPERAND and _SPLIT_OPENER.match(text, after):
+            raise self.ambiguous("a `$` parted by quoting from what follows it", start)
         if char in ("(", "{", "["):
             self.pos = after + 1
             self.reading.descend(self.source.offset(start))
@@ -258,7 +258,7 @@ class ExpansionReader(ABC):
                 after = self.past_joins(pos + 1)
                 if text.startswith("'", after):
                     self._operand_ansi_c(draft, after, pattern=pattern)
-                elif text.startswith('"', after) and not _SPLIT_OPENER.match(text, after - 1):
+                elif text.startswith('"', after) and not _SPLIT_OPENER.match(text, after):
                     self.pos = after
                 elif _PID_AND_BRACKET.match(text, after):
                     raise self.ambiguous("`$$` before a bracket", pos)
