@@ -65,8 +65,8 @@ def _doubt(text: str, reason: str) -> Call:
 
 
 def _spelt(word: Word) -> str:
-    """The text that the word itself spells. Bash drops its line continuations when it evaluates it."""
-    return "".join(map(_spelt_part, word.parts)).replace("\\\n", "")
+    """The text that the word itself spells."""
+    return "".join(map(_spelt_part, word.parts))
 
 
 def _spelt_part(part: Part) -> str:

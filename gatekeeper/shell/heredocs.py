@@ -11,6 +11,7 @@ class Body(NamedTuple):
     resume: int  # where the commands go on
     terminated: bool = True
     mid_line: bool = False
+    continued: bool = False  # the commands go on in a line that bash has joined to the next, quotes and all
 
 
 def find_body(
@@ -31,7 +32,8 @@ def find_body(
         # Inside a substitution bash also stops at `EOF)`, and reads the rest of that line as commands.
         if bracketed and line.startswith(delimiter) and ")" in line[len(delimiter) :]:
             resume = _advance(pieces, tabs + len(delimiter))
-            return Body(source.excerpt(start, pos, edits), start, resume, mid_line=True)
+            body = source.excerpt(start, pos, edits)
+            return Body(body, start, resume, mid_line=True, continued=resume < pieces[-1][0])
         kept = _advance(pieces, tabs) if tabs else pos
         if tabs:
             edits.append((pos, kept, ""))

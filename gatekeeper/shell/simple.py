@@ -145,7 +145,7 @@ class CommandReader(WordReader):
             )
             if self.interactive and not body.terminated:
                 raise self.error(f"no line {delimiter!r} ends the heredoc", body.start, incomplete=True)
-            if body.mid_line and redirect is not heredocs[-1]:
+            if body.continued or (body.mid_line and redirect is not heredocs[-1]):
                 raise self.error("a heredoc must end inside its `$(...)`; move the `)` below it", body.resume)
             draft = Draft(redirect.substitutions)
             if quoted:

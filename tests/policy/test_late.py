@@ -10,7 +10,8 @@ import pytest
 LINES = r"""
 x='a[$(mark)]'; echo $((x))
 x='a[$(mark)]'; (( x ))
-x='a[$\<NL>(mark)]'; (( x ))
+: $(: <<E<NL>E); x='a[$\<NL>(mark)]'; : $(($x))
+: $(: <<E<NL>E) # \<NL>: '<NL>mark # '
 v=a; cat <<E<NL>${v:+$"${v#'$(mark)'}"}<NL>E
 x='a[`mark`]'; [[ $x -eq 1 ]]
 x='a[$(mark)]'; echo ${b[x]}
