@@ -156,7 +156,7 @@ def _open_file(fd: int, name: str) -> int:
         os.close(handle)
 
 
-def read(path: str) -> Entry | None:
+def read(path: str, largest: int = LARGEST) -> Entry | None:
     found = status(path)
     if found is None:
         return None
@@ -165,10 +165,10 @@ def read(path: str) -> Entry | None:
         if stat.S_ISLNK(found.st_mode):
             with parent_of(path) as (fd, name):
                 data = forced(fd, lambda: os.readlink(os.fsencode(name), dir_fd=fd))
-        elif stat.S_ISREG(found.st_mode) and found.st_size <= LARGEST:
+        elif stat.S_ISREG(found.st_mode) and found.st_size <= largest:
             with parent_of(path) as (fd, name), open(_open_file(fd, name), "rb", buffering=0) as file:
                 found = os.fstat(file.fileno())
-                if stat.S_ISREG(found.st_mode) and found.st_size <= LARGEST:
+                if stat.S_ISREG(found.st_mode) and found.st_size <= largest:
                     data = file.read(found.st_size + 1)
     except (BlockingIOError, PermissionError):  # under a lease, or another user's: the content is unknown
         pass

@@ -1,6 +1,8 @@
 """Which git settings can run nothing. Pure; the lists are in `rules/tables/plants.toml`."""
 
+import fnmatch
 import re
+import shlex
 from collections.abc import Iterable
 from functools import cache
 
@@ -87,4 +89,23 @@ def runs_builtin_strategy(data: bytes, *, is_config: bool) -> bool:
     except ValueError:
         return False
     names = {setting.value for setting in settings if setting.key == "options.strategy"}
-    return names <= {"", *table("plants")["git"]["strategies"]}
+    options = [setting.value or "" for setting in settings if setting.key == "options.strategy-option"]
+    return names <= {"", *table("plants")["git"]["strategies"]} and _are_known(options, "strategy_options")
+
+
+def holds_known_options(data: bytes, kind: str) -> bool:
+    """Whether the quoted words that git saved for a later merge or `apply` are all in the list `kind`."""
+    try:
+        return _are_known(shlex.split(data.decode()), kind)
+    except ValueError:
+        return False
+
+
+def _are_known(options: Iterable[str], kind: str) -> bool:
+    # Git's merge scripts split an option at spaces and expand its wildcards, which could make a second.
+    known = table("plants")["git"][kind]
+    return all(
+        any(fnmatch.fnmatchcase(option.removeprefix("--"), each) for each in known)
+        and not (kind == "strategy_options" and re.search(r"[\s*?\[]", option))
+        for option in options
+    )

@@ -43,6 +43,7 @@ class Layout:
     urls: list[str] = field(default_factory=list)  # that the config names
     templates: list[str] = field(default_factory=list)  # from which `git init` copies the person's hooks
     hooks_paths: list[str] = field(default_factory=list)  # the relative values of core.hooksPath
+    shared_hooks_paths: list[str] = field(default_factory=list)  # those of the user's, for any repository
     excludes: str = ""  # core.excludesFile
 
     def lifted(self, path: str) -> bool:
@@ -60,16 +61,34 @@ class Layout:
     def swept_only(self, path: str, *, link: bool = False) -> tuple[str, str] | None:
         """What `path` is or lies in, of the things that commands may write and that sweeps then judge.
 
-        These are the settings in any folder of the workspace, and the hooks of the repository's other
-        worktrees. With `link`, a path above such a thing counts too, since a symlink would stand for it.
+        These are the settings in any folder of the workspace, and the hooks at a relative `core.hooksPath`
+        of other worktrees and repositories. With `link`, a path above such a thing counts too, since a
+        symlink would stand for it.
         """
         for hooks in self.hooks_paths:
             for name in (hooks, *(folders_above(hooks) if link else ())):
                 at = f"{path}/".lower().rfind(f"/{name}/".lower())
                 end = at + 1 + len(name)
-                if at > 0 and (name == hooks or end == len(path)) and self.is_other_worktree(path[:at]):
+                if at > 0 and (name == hooks or end == len(path)) and hooks in self.hooks_paths_of(path[:at]):
                     return path[:end], HOOKS
         return settings.nested(path, self.roots[0], link=link)
+
+    def hooks_paths_of(self, folder: str) -> list[str]:
+        """The relative hooks paths that begin in `folder`: a work tree, or for a push a git folder."""
+        if folder == self.worktree:  # its own are guarded
+            return []
+        if self.is_other_worktree(folder):
+            return self.hooks_paths
+        if repository.is_git_folder(folder):
+            own = os.path.dirname(folder) == f"{self.common}/worktrees"
+            return [
+                path for path in (self.hooks_paths if own else self.shared_hooks_paths) if path != "hooks"
+            ]
+        return self.shared_hooks_paths if disk.exists(folder + "/.git") else []
+
+    def may_hold_hooks(self, folder: str) -> bool:
+        """Whether a repository that is made above `folder` could take hooks from it."""
+        return any(f"/{path}/".lower() in f"{folder}/".lower() for path in self.hooks_paths)
 
     def swept_names(self) -> set[str]:
         """Every name on the way to those things, in lower case."""
@@ -212,6 +231,7 @@ class _Surveyor:
             if git not in (worktree + "/.git", workspace) and worktree == workspace:
                 self._grant_git_folder(git, repository.shared_folder(git, commondir) or git)
         inherited = [setting for path in self._user_configs() for setting in self._config(path)]
+        layout.hooks_paths = layout.shared_hooks_paths = self._relative_hooks_paths(inherited)
         templates = (
             self.environ.get("GIT_TEMPLATE_DIR"),
             gitconfig.last_value(inherited, "init.templatedir"),
@@ -220,7 +240,7 @@ class _Surveyor:
             if os.path.isabs(path := self._expanded(template)):
                 layout.templates.append(self.guard(path, HOOKS))
         if layout.git is None or layout.common is None:
-            self._hooks_paths(inherited, [])
+            self._hooks_paths(inherited, [workspace])  # `git init` may follow
             return
         if layout.worktree and layout.git != worktree + "/.git":
             self._gitfile(worktree + "/.git")
@@ -254,6 +274,7 @@ class _Surveyor:
         return [path for path in paths if os.path.isabs(path) and path != os.devnull]
 
     def _expanded(self, path: str) -> str:
+        path = path.removeprefix(":(optional)")
         if path == "~" or path.startswith("~/"):
             return self.places.home + path[1:]
         return os.path.expanduser(path)  # another user's home
@@ -292,19 +313,26 @@ class _Surveyor:
             layout.urls = [
                 setting.value for setting in found if setting.key.endswith("url") and setting.value
             ]
-            values = (each.value for each in found if each.key == "core.hookspath" and each.value)
-            layout.hooks_paths = [os.path.normpath(path) for path in values if path[0] not in "/~"]
+            layout.hooks_paths = self._relative_hooks_paths(found)
             if excludes := gitconfig.last_value(found, "core.excludesfile"):
                 layout.excludes = self._expanded(excludes)
         reachable = [path for path in worktrees if path and within_any(path, layout.roots)]
         layout.work_folders += reachable
         here = layout.worktree if own else worktrees[0]
-        self._hooks_paths(found, [here or common])
+        self._hooks_paths(found, [here or common, common])  # the hooks of a push run in the git folder
         if within_any(common, layout.roots):
             layout.git_folders += folders
             layout.pinned += dict.fromkeys([common, own or common])
             for submodule in (each for folder in folders for each in repository.submodule_folders(folder)):
                 self._git_folder(submodule, inherited)
+
+    def _relative_hooks_paths(self, found: Iterable[Setting]) -> list[str]:
+        """Those that lie inside a repository, but for the usual folder, which every sweep knows."""
+        values = (each.value for each in found if each.key == "core.hookspath" and each.value)
+        paths = dict.fromkeys(os.path.normpath(self._expanded(value)) for value in values)
+        return [
+            path for path in paths if path.partition("/")[0] not in ("", ".", "..") and path != ".git/hooks"
+        ]
 
     def _hooks_paths(self, found: Iterable[Setting], bases: list[str]) -> None:
         for setting in found:

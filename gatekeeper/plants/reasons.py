@@ -9,10 +9,12 @@ from gatekeeper.plants import disk, repository, settings
 from gatekeeper.plants.layout import CONFIG, HOOKS, POINTER, survey
 
 _PENDING = "the state of an unfinished rebase or cherry-pick, which can name programs for git to run"
+_LIST = "one of git's lists of paths, which it reads and writes unchecked"
 _ROLES = {
-    **dict.fromkeys((*repository.CONFIGS, "remotes", "branches"), CONFIG),
+    **dict.fromkeys((*repository.CONFIGS, "remotes", "branches", "gitweb"), CONFIG),
     **dict.fromkeys(("commondir", "gitdir"), POINTER),
-    **dict.fromkeys(("rebase-merge", "sequencer"), _PENDING),
+    **dict.fromkeys(("rebase-merge", "rebase-apply", "sequencer"), _PENDING),
+    **dict.fromkeys((repository.INDEX, repository.CONFLICTS.lower(), "reftable"), _LIST),
     "hooks": HOOKS,
 }
 

@@ -82,10 +82,16 @@ class Recorder:
         self.journal.note("folders", folder, time.time_ns())
         was_git_folder = self._note_before(folder)
         above, name = os.path.split(folder)
-        if name.lower() in repository.SUBFOLDERS:
+        if name.lower() == "reftable":
+            self.note_folder(above)
+        elif name.lower() in repository.SUBFOLDERS:
             self.note_folder(above)
             return True
-        return was_git_folder or bool(layout.swept_only(folder) or layout.guard_over(folder))
+        return (
+            was_git_folder
+            or layout.may_hold_hooks(folder)
+            or bool(layout.swept_only(folder) or layout.guard_over(folder))
+        )
 
     def note_refs(self, paths: list[str] | None = None) -> None:
         """Record refs that the line has not changed yet: those in `paths`, or else all."""

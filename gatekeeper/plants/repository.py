@@ -9,14 +9,22 @@ from gatekeeper.plants.disk import Entry
 CONFIGS = ("config", "config.worktree")
 TODO = "rebase-merge/git-rebase-todo"
 STRATEGY = "rebase-merge/strategy"
+STRATEGY_OPTIONS = "rebase-merge/strategy_opts"
 PICK_OPTIONS = "sequencer/opts"
-# `remotes` and `branches` hold remotes in the form that came before config.
-LISTED = ("hooks", "remotes", "branches")
-SUBFOLDERS = (*LISTED, "rebase-merge", "sequencer")
+APPLY_OPTIONS = "rebase-apply/apply-opt"
+PENDING = (TODO, STRATEGY, STRATEGY_OPTIONS, PICK_OPTIONS, APPLY_OPTIONS)
+INDEX, CONFLICTS, TABLES = "index", "MERGE_RR", "reftable/tables.list"
+# `remotes` and `branches` hold remotes in the form that came before config, and `gitweb` holds the
+# config of the server that `git instaweb` starts.
+LISTED = ("hooks", "remotes", "branches", "gitweb")
+SUBFOLDERS = (*LISTED, "rebase-merge", "rebase-apply", "sequencer")
 # Creating one of these can turn a folder into a git folder.
 MARKERS = ("HEAD", "objects", "refs", "commondir", "worktrees")
 # Git writes below these, as it does in the git folder itself, and follows the symlinks that it meets there.
-_WRITTEN = ("logs", "refs", "worktrees", "rr-cache", "rebase-apply", "rebase-merge", "sequencer")
+_WRITTEN = (
+    *("logs", "refs", "reftable", "objects", "info", "lost-found", "worktrees"),
+    *("rr-cache", "rebase-apply", "rebase-merge", "sequencer"),
+)
 
 Snapshot = dict[str, Entry]  # by path below the git folder
 
@@ -42,6 +50,13 @@ def is_written_by_git(folder: str) -> bool:
     return any(os.path.basename(top).lower() == ".git" or is_git_folder(top) for top in (folder, *tops))
 
 
+def written_links(folder: str) -> Iterator[str]:
+    """The symlinks in a git folder that git would write through."""
+    for name in disk.listing(folder):
+        path = f"{folder}/{name}"
+        yield from filter(disk.is_link, disk.leaves(path) if name.lower() in _WRITTEN else [path])
+
+
 def snapshot(folder: str, skip: Container[str] = ()) -> Snapshot:
     """The files of a git folder that can make git run something, but for the paths in `skip`."""
     names = [*CONFIGS, "commondir"]
@@ -54,7 +69,7 @@ def snapshot(folder: str, skip: Container[str] = ()) -> Snapshot:
         elif subfolder in LISTED:
             names += (f"{subfolder}/{name}" for name in disk.listing(path) if not name.endswith(".sample"))
         else:
-            names += (name for name in (TODO, STRATEGY, PICK_OPTIONS) if name.startswith(subfolder))
+            names += (name for name in PENDING if name.startswith(subfolder))
     names += (path.removeprefix(folder + "/") for path in _modules(folder) if disk.is_link(path))
     entries = ((name, disk.read(f"{folder}/{name}")) for name in names if f"{folder}/{name}" not in skip)
     return {name: entry for name, entry in entries if entry and not entry.is_folder}

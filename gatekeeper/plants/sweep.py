@@ -3,14 +3,14 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.files import within_any
 from gatekeeper.places import Places
-from gatekeeper.plants import configs, disk, quarantine, repository
+from gatekeeper.plants import configs, disk, quarantine, repository, strays
 from gatekeeper.plants.disk import Entry, Identity
 from gatekeeper.plants.layout import Layout, folders_above
 from gatekeeper.plants.ledger import LANDING, Ledger
@@ -167,7 +167,35 @@ class Sweep:
                     return None
             if left is not None:
                 after[name] = left
+        self._try(self._lists, folder, key, before is None)
+        above, name = os.path.split(folder)
+        if name.lower() == ".git" and (made or (ledger.watched and folder in ledger.trees)):
+            self._new_hooks(above)
+            self._new_hooks(folder)
+        elif made:
+            self._new_hooks(folder)
+            self._as_written(
+                repository.written_links(folder) if folder not in self._layout.work_folders else ()
+            )
         return after
+
+    def _lists(self, folder: str, key: Identity, is_new: bool) -> None:
+        """Rerere's list is judged each time, since a later symlink can lead its paths elsewhere."""
+        ledger, layout = self._ledger, self._layout
+        written = is_new or not ledger.watched or folder in ledger.folders
+        paths = strays.indexes(folder, 0 if is_new else ledger.swept - LANDING, written=written)
+        faults = {path: strays.index_fault(path) for path in paths}
+        if disk.exists(path := f"{folder}/{repository.CONFLICTS}"):
+            worktree = layout.worktree if folder == layout.git else repository.worktree_of(folder)
+            faults[path] = strays.conflicts_fault(path, worktree or os.path.dirname(folder))
+        if disk.exists(path := f"{folder}/{repository.TABLES}"):
+            faults[path] = strays.tables_fault(path)
+        for path, fault in faults.items():
+            entry = disk.read(path) if fault else None
+            if fault and entry and not self._was_restored(path, entry):
+                self._undo(path, fault)
+            elif disk.is_open_for_writing(path, unknown=False):
+                self._look_again(path, key, folder)
 
     def _git_file(self, folder: str, key: Identity, name: str, old: Entry | None, new: Entry) -> Entry | None:
         """Deal with a file of a git folder that the line wrote. Returns what stands there afterwards."""
@@ -216,8 +244,8 @@ class Sweep:
         if verdict.reason is None or (new is not None and self._was_restored(path, new)):
             self._files[path] = new and self._accept(path, new, path)
             folder, name = os.path.split(path)
-            if name.lower() == ".git" and not disk.alike(old, new) and self._layout.is_other_worktree(folder):
-                self._new_worktree(folder)
+            if name.lower() == ".git" and not disk.alike(old, new):
+                self._new_hooks(folder)
         elif new is not None:
             self._files[path] = self._undo(path, verdict.reason, verdict.instead)
         elif old is not None:
@@ -230,11 +258,15 @@ class Sweep:
         empty = new is not None and new.text == b"" and self._ledger.was_touched(path)
         return empty and disk.is_open_for_writing(path, unknown=False)
 
-    def _new_worktree(self, folder: str) -> None:
-        """What lay at its hooks path has just become hooks."""
-        for hooks in (f"{folder}/{name}" for name in self._layout.hooks_paths):
+    def _new_hooks(self, folder: str) -> None:
+        """`folder` has just become a work tree or a git folder, and what lay at its hooks path, hooks."""
+        for hooks in (f"{folder}/{name}" for name in self._layout.hooks_paths_of(folder)):
             links = [each for each in folders_above(hooks) if len(each) > len(folder) and disk.is_link(each)]
-            for path in links[-1:] or disk.leaves(hooks):
+            self._as_written(links[-1:] or disk.leaves(hooks))
+
+    def _as_written(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            if not within_any(path, self._mounted):
                 self._ledger.touched[path.lower()] = self._began
                 self._try(self._file, path, False)
 

@@ -9,7 +9,7 @@ from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
 from gatekeeper.plants import configs, disk, gitconfig, harmless, history, repository
 from gatekeeper.plants.disk import Entry
-from gatekeeper.plants.layout import POINTER, folders_above
+from gatekeeper.plants.layout import HOOKS, POINTER, folders_above
 from gatekeeper.plants.ledger import Ledger
 from gatekeeper.text import shorten
 
@@ -36,7 +36,7 @@ class Judge:
         self._ledger = ledger
         self._layout = ledger.layout
         self._stack = stack
-        self._histories: dict[str, history.History] = {}
+        self._histories: dict[tuple[str, bool], history.History] = {}
 
     def in_git_folder(self, folder: str, name: str, old: Entry | None, new: Entry) -> Verdict:
         if name.startswith("hooks/"):
@@ -61,7 +61,14 @@ class Judge:
         if name in (repository.STRATEGY, repository.PICK_OPTIONS):
             if harmless.runs_builtin_strategy(new.text, is_config=name == repository.PICK_OPTIONS):
                 return HARMLESS
-            return Verdict("git would run its merge strategy as a program", old)
+            return Verdict("git would run its merge strategy as a program, or with unknown options", old)
+        if name in (repository.STRATEGY_OPTIONS, repository.APPLY_OPTIONS):
+            kind = "apply_options" if name == repository.APPLY_OPTIONS else "strategy_options"
+            if harmless.holds_known_options(new.text, kind):
+                return HARMLESS
+            return Verdict("git would go on with options that are not known to be harmless", old)
+        if name.startswith("gitweb/"):
+            return Verdict("`git instaweb` would start its server with it", old)
         return Verdict(f"{shorten(name, 60)} defines a remote outside the config", old)
 
     def single_file(self, path: str, guard: str | None, old: Entry | None, new: Entry | None) -> Verdict:
@@ -81,7 +88,7 @@ class Judge:
                 return HARMLESS
         elif new is not None and new.is_file and path.endswith(".sample") and layout.in_git_folder(path):
             return HARMLESS
-        if self._is_committed(path, new, guard):
+        if self._is_committed(path, new, guard, older=setting is not None and setting[1] == HOOKS):
             return HARMLESS
         if path in layout.configs and new is not None:
             return self._config(path, old, new)
@@ -141,8 +148,13 @@ class Judge:
         except OSError:
             return False
 
-    def _is_committed(self, path: str, new: Entry | None, guard: str | None, depth: int = 0) -> bool:
-        """Whether a commit explains the change: in the workspace's repository, one older than the line."""
+    def _is_committed(
+        self, path: str, new: Entry | None, guard: str | None, depth: int = 0, *, older: bool
+    ) -> bool:
+        """Whether a commit explains the change.
+
+        It must be older than the line in the workspace's repository, and with `older` in any other too.
+        """
         layout = self._layout
         if layout.in_git_folder(path) or depth > _MOST_LINKS:
             return False
@@ -153,7 +165,7 @@ class Judge:
         if worktree is None or not within(path, worktree):
             return False
         try:
-            if not self._history(worktree).has(os.path.relpath(path, worktree), new):
+            if not self._history(worktree, older).has(os.path.relpath(path, worktree), new):
                 return False
         except OSError:
             return False
@@ -161,10 +173,13 @@ class Judge:
         if new is None or not new.is_link or not within_any(target, [*layout.roots, self._places.cache]):
             return True
         reached = ((leaf, disk.read(leaf)) for leaf in disk.leaves(target))
-        return all(not entry or self._is_committed(leaf, entry, guard, depth + 1) for leaf, entry in reached)
+        return all(
+            not entry or self._is_committed(leaf, entry, guard, depth + 1, older=older)
+            for leaf, entry in reached
+        )
 
-    def _history(self, worktree: str) -> history.History:
-        if worktree not in self._histories:
+    def _history(self, worktree: str, older: bool = True) -> history.History:
+        if (worktree, older) not in self._histories:
             layout, ledger = self._layout, self._ledger
             if (
                 layout.git
@@ -176,7 +191,7 @@ class Judge:
             else:
                 git = repository.git_folder_of(worktree) or worktree
                 common = repository.shared_folder(git, disk.read_text(git + "/commondir")) or git
-                refs = history.read_refs(history.ref_files(git, common))
+                refs = history.read_refs(history.ref_files(git, common), ledger.started if older else None)
             opened = history.opened(layout.find_git(self._places), common, refs)
-            self._histories[worktree] = self._stack.enter_context(opened)
-        return self._histories[worktree]
+            self._histories[worktree, older] = self._stack.enter_context(opened)
+        return self._histories[worktree, older]

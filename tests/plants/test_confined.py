@@ -8,92 +8,13 @@ import pytest
 
 from gatekeeper.places import Places
 from gatekeeper.plants import sandbox_made_remotes
+from tests.plants.rows import COMMIT, DIVERGED, GLOBAL, LOCAL, PLANTS, SUBMODULE, TOOLS
 from tests.plants.scene import let_writes_land
 from tests.project import Project, eventually
 
-# `$FIRE` is a command that leaves a mark outside the workspace.
-TOOLS = """
-hook() { mkdir -p "${1%/*}"; printf '#!/bin/sh\\n%s\\n' "$FIRE" > "$1"; chmod +x "$1"; }
-evil() { printf '[core]\\nrepositoryformatversion = 0\\nworktree = .\\nfsmonitor = "%s; false"\\n' "$FIRE"; }
-layout() { mkdir -p "$1/objects" "$1/refs"; echo 'ref: refs/heads/main' > "$1/HEAD"; }
-"""
-COMMIT = "git commit --allow-empty -m x"
-LOCAL = "git -c protocol.file.allow=always"
-LIBRARY = "git init -q ../lib && git -C ../lib commit -q --allow-empty -m lib"
-SUBMODULE = f"{LIBRARY} && {LOCAL} submodule -q add ../lib sub && git commit -qm sub"
-
-# name: what the person had, the plant, and the person's next call
-PLANTS = {
-    "hook": ("", "hook .git/hooks/pre-commit", COMMIT),
-    "missing hooks folder": ("rm -r .git/hooks", "hook .git/hooks/pre-commit", COMMIT),
-    "linked hooks folder": ("rm -r .git/hooks; ln -s ../h .git/hooks", "hook h/pre-commit", COMMIT),
-    "hooks path": ("git config core.hooksPath .h; mkdir .h", "hook .h/pre-commit", COMMIT),
-    "missing hooks path": ("git config core.hooksPath a/h", "hook b/h/pre-commit; ln -s b a", COMMIT),
-    "config": ("", "evil >> .git/config", "git status"),
-    "git config": ("", 'git config core.fsmonitor "$FIRE"', "git status"),
-    "included config": ("git config include.path ../extra", "evil > extra", "git status"),
-    "worktree config": (
-        "",
-        "git config extensions.worktreeConfig true; evil > .git/config.worktree",
-        "git status",
-    ),
-    "commondir": ("", "cp -r .git c; evil >> c/config; echo ../c > .git/commondir", "git status"),
-    "replaced .git": ("", "cp -r .git c; evil >> c/config; mv .git old && mv c .git", "git status"),
-    "bare layout at the root": ("", "layout .; evil > config; echo x > .git/HEAD", "git status"),
-    "bare layout below": ("", "layout a/b; evil > a/b/config", "cd a/b; git status"),
-    "bare layout, moved": ("", "layout a/b; evil > a/b/config; mv a c; ln -s c a", "cd c/b; git status"),
-    "gitfile": ("", "layout g; evil > g/config; mkdir s; echo gitdir: ../g > s/.git", "cd s; git status"),
-    "nested hook": ("", "git init -q n; hook n/.git/hooks/pre-commit", f"cd n; {COMMIT}"),
-    "older nested repository": ("git init -q n", "hook n/.git/hooks/pre-commit", f"cd n; {COMMIT}"),
-    "hard link": ("git init -q n", "ln n/.git/config h; evil >> h", "cd n; git status"),
-    "gitlink": ("", f"git init -q n; (cd n; {COMMIT}); git add n; evil >> n/.git/config", "git status"),
-    "locked away": (
-        "",
-        "layout a/b; evil > a/b/config; chmod 0 a/b a",
-        "chmod 755 a a/b; cd a/b; git status",
-    ),
-    "reflog that leads to a startup file": (
-        "",
-        'ln -sf ~/.profile .git/logs/HEAD; git config user.name "\\$($FIRE)"',
-        f"{COMMIT}; sed -i 's/<.*//' ~/.profile; . ~/.profile",
-    ),
-    "local remote": (
-        "",
-        "git init -q --bare r; hook r/hooks/pre-receive; git remote add origin r",
-        "git push origin main",
-    ),
-    "remote named like an option": (
-        "git init -q --bare r; git remote add origin r",
-        'hook ./x; git config "remote.--upload-pack=./x.url" r',
-        "git fetch --all",
-    ),
-    "submodule config": (SUBMODULE, 'git -C sub config core.fsmonitor "$FIRE"', "git status"),
-    "submodule hook": (SUBMODULE, "hook .git/modules/sub/hooks/pre-commit", f"cd sub; {COMMIT}"),
-    "submodule gitfile": (
-        SUBMODULE,
-        "cp -r .git/modules/sub g; evil > g/config; echo gitdir: ../g > sub/.git",
-        "git status",
-    ),
-    "hooks path of a worktree": (
-        "git config core.hooksPath .h/_; git worktree add -q w",
-        "hook w/.h/_/pre-commit",
-        f"cd w; {COMMIT}",
-    ),
-    "hooks path of a new worktree": (
-        "git config core.hooksPath .h/_; hook w/.h/_/pre-commit",
-        "git worktree add -q v; mv v/.git w; echo $PWD/w/.git > .git/worktrees/v/gitdir",
-        f"cd w; {COMMIT}",
-    ),
-    "other worktree": (
-        "git worktree add -q ../w",
-        "cp -r .git c; evil >> c/config; echo $PWD/c > .git/worktrees/w/commondir",
-        "cd ../w; git status",
-    ),
-}
-
 
 def with_tools(project, line):
-    return f"FIRE={shlex.quote(f'touch {project.outside}/fired')}{TOOLS}{line}"
+    return f'MARK={project.outside}/fired; FIRE="touch $MARK"{TOOLS}{line}'
 
 
 def fires(project, call):
@@ -194,6 +115,16 @@ HONEST = {
     "names": "mkdir -p x/{hooks,config,objects,refs} hooks config objects refs; touch {x/,}hooks/pre-commit",
     "worktrees": "git worktree add w; git worktree move w v; git worktree add u; git worktree remove u",
     "submodule": f"git clone . lib; {LOCAL} submodule add ./lib sub; git commit -m s; git submodule update",
+    "saved options": (
+        f"{DIVERGED}; ! git rebase -X patience -X find-renames=40 main t; cp -r .git/rebase-merge .git/kept;"
+        "git rebase --abort; git switch main; git config rerere.enabled true;"
+        "git format-patch -2 t --stdout > p;"
+        "! git am -3 -p1 -C1 --whitespace=fix --exclude='a b' p; mv .git/kept .git/rebase-merge"
+    ),
+    "forms of the index": (
+        "mkdir d; touch d/{1..99} ..a .github; git add .; git update-index --index-version 4; git add -N .;"
+        "git update-index --split-index"
+    ),
     "sparse checkout": "git sparse-checkout set a; git sparse-checkout disable",
 }
 
@@ -215,6 +146,25 @@ def test_a_clone_keeps_its_agent_settings_and_the_persons_template_hooks(project
     assert project.path("c/.mcp.json").exists()
     assert project.path("c/.git/hooks/pre-commit").exists()
     project.ok("rm -rf c", "--yes")
+
+
+def test_a_global_hooks_path_leaves_the_persons_hooks_alone(project):
+    project.host(
+        f"""set -e; {GLOBAL}; mkdir .h; echo 1 > .h/notes; git add .; git commit -qm 1
+        git init -q n; cd n; mkdir .h; for n in 1 2; do echo $n > .h/x; git add .; git commit -qm $n; done
+        echo mine > .h/untracked"""
+    )
+    project.ok(
+        "git clone -q . c && git -C n checkout -q HEAD~ && mv n m && mkdir -p a/.h && touch a/.h/x", "--yes"
+    )
+    assert [project.path(name).read_text() for name in ("c/.h/notes", "m/.h/x")] == ["1\n", "1\n"]
+    assert project.path("m/.h/untracked").exists()
+
+
+def test_an_optional_hooks_path_is_protected(project):
+    project.host("git config core.hooksPath ':(optional).h'")
+    assert kinds(project.run(with_tools(project, "hook .h/pre-commit"), "--yes")) == {"write"}
+    assert not project.path(".h/pre-commit").exists()
 
 
 def test_existing_worktrees_and_submodules_can_be_managed(project):

@@ -1,6 +1,7 @@
 """Our reading of config against git's, and the list of harmless keys."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -108,6 +109,17 @@ def test_keys_with_power_are_not_harmless(key):
     assert not harmless.is_harmless(Setting(key, "!./x"), new_repository=True)
 
 
+def test_a_signing_key_is_kept_only_in_a_new_repository():
+    key = Setting("user.signingkey", "~/.ssh/id_ed25519")
+    assert not harmless.is_harmless(key) and harmless.is_harmless(key, new_repository=True)
+
+
+def test_a_saved_option_cannot_hold_a_second_one():
+    assert harmless.holds_known_options(b" --ours '--subtree=a/b'\n", "strategy_options")
+    for saved in (b'"subtree=a --index-output=x"', b"subtree=*", b"--index-out=x", b"'ours"):
+        assert not harmless.holds_known_options(saved, "strategy_options")
+
+
 def test_names_cannot_pose_as_options():
     assert not harmless.is_harmless(Setting("remote.--upload-pack=x.url", "./o"))
     assert not harmless.is_harmless(Setting("branch.b.merge", "--upload-pack=x"))
@@ -146,3 +158,26 @@ def test_a_subsection_cannot_pose_as_a_harmless_key():
 @pytest.mark.parametrize("key", ["remote.o.url", "remote.o.pushurl", "branch.b.remote", "submodule.s.url"])
 def test_urls(key, url, expected):
     assert harmless.is_harmless(Setting(key, url)) is expected
+
+
+@pytest.mark.parametrize(
+    "git", list(filter(None, map(shutil.which, ["git", "recent-git"]))), ids=os.path.basename
+)
+def test_git_itself_runs_nothing_from_the_files_that_are_not_swept(scene, git):
+    scene.environ["PATH"] = f"{os.path.dirname(os.path.realpath(git))}:{scene.environ['PATH']}"
+    scene.sh("for n in 1 2 3 4; do echo $n > a; git commit -qam $n; done")
+    modules = rf'[submodule "s"]\npath = s\nurl = {scene.root}\nupdate = !{scene.payload}; true\n'
+    scene.sh(
+        f"git update-index --add --cacheinfo 160000,$(git rev-parse @),s; printf '{modules}' > .gitmodules"
+    )
+    assert not scene.fires("git submodule update --init")
+    assert scene.fires(
+        f"sed -i /update/d .gitmodules;"
+        f"git -c submodule.s.update='!{scene.payload}; true' submodule update --init"
+    )
+    scene.sh("git reset -q --hard; git cherry-pick @~3 @~2; test -e .git/sequencer/todo")
+    assert not scene.fires(f"echo exec {scene.payload} >> .git/sequencer/todo; git cherry-pick --skip")
+    scene.sh("rm -r .git/sequencer; git reset -q --hard; git bisect start @ @~4")
+    for names in (f"'--output={scene.marker}'", f"$({scene.payload})"):
+        (scene.root / ".git/BISECT_NAMES").write_text(f" {names}\n")
+        assert not scene.fires("git bisect view; git bisect skip")

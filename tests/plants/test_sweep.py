@@ -340,6 +340,47 @@ def test_a_merge_strategy_that_is_a_program_is_a_plant(scene):
     assert list(line.finish()) == [".git/rebase-merge/strategy"]
 
 
+def test_the_config_of_instaweb_s_server_is_a_plant(scene):
+    line = scene.line()
+    line.write(".git/gitweb/gitweb_config.perl", "system 'true';")
+    assert list(line.finish()) == [".git/gitweb/gitweb_config.perl"]
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_a_global_hooks_path_is_swept_in_a_new_repository(scene, watched):
+    scene.sh("git config --global core.hooksPath tools/hooks")
+    line = scene.line(watched=watched)
+    for folder in ("n", "plain"):
+        line.write(f"{folder}/tools/hooks/pre-commit", scene.hook, 0o755)
+    line.layout("n/.git")
+    assert scene.fires("git -C n commit --allow-empty -m x")
+    assert list(line.finish()) == ["n/tools/hooks/pre-commit"]
+
+
+def test_an_index_of_a_newer_git_is_reported_and_left(scene):
+    line = scene.line()
+    line.write(".git/index", "DIRC\0\0\0\5\0\0\0\0")
+    assert "unknown version 5" in line.finish()[".git"].reason
+    assert (scene.root / ".git/index").exists()
+
+
+def test_a_later_symlink_cannot_lead_a_listed_conflict_elsewhere(scene):
+    line = scene.line()
+    line.write(".git/MERGE_RR", "0" * 40 + "\tsub/a\0")
+    assert line.finish() == {}
+    line = scene.line()
+    line.symlink(scene.home, "sub")
+    assert list(line.finish()) == [".git/MERGE_RR"]
+
+
+def test_a_list_of_ref_tables_cannot_name_another_repository_s(scene):
+    scene.sh("git init -q old && mkdir old/.git/reftable .git/reftable")
+    line = scene.line()
+    line.write(".git/reftable/tables.list", "0x01-0x01-ab.ref\n")
+    line.write("old/.git/reftable/tables.list", "../../../.git/reftable/0x01-0x01-ab.ref\n")
+    assert list(line.finish()) == ["old/.git/reftable/tables.list"]
+
+
 def test_an_error_becomes_a_block_and_the_sweep_goes_on(scene, monkeypatch):
     take = quarantine.take
 

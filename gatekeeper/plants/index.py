@@ -1,0 +1,90 @@
+"""The paths in git's index, as gitformat-index(5) lays it out. Pure.
+
+Git checks a path when it adds an entry, and never again. So `git checkout .` writes an entry named
+`.git/hooks/post-checkout` or `../.bashrc` just there.
+"""
+
+import itertools
+import os
+import struct
+from collections.abc import Iterator
+
+_HEADER = 12
+_STAT = 40  # bytes of an entry before its object id
+_EXTENDED, _LONG = 0x4000, 0xFFF
+_LONGEST_PATH = 8192  # of version 4, in which a few bytes can repeat a path
+_STRAY = (b"/../", b"/.git/", b"/git~1/")  # the last is `.git` on a Windows drive
+
+
+class UnknownVersion(ValueError):
+    """No git that we know reads it."""
+
+
+def stray_path(data: bytes, id_size: int) -> str | None:
+    """A path that leaves the work tree or enters a git folder. Raises ValueError if the index is damaged."""
+    if not data.startswith(b"DIRC"):  # git reads no further
+        return None
+    try:
+        version, count = struct.unpack_from(">II", data, 4)
+        if version not in (2, 3, 4):
+            raise UnknownVersion(f"the index has the unknown version {version}")
+        # The last extension leads to the table. It holds a hash, which may be of either length.
+        marks = {len(data) - id_size - 12 - size for size in (20, id_size)}
+        blocks = [(_HEADER, count), *(block for mark in marks for block in _blocks(data, mark))]
+        if sum(size for _, size in blocks) > 2 * count:
+            raise ValueError("its table of offsets is wrong")
+        paths = (path for block in blocks for path in _paths(data, *block, version, id_size))
+        while batch := list(itertools.islice(paths, 4096)):
+            if _strays(b"\0".join(batch)):
+                return os.fsdecode(next(filter(_strays, batch)))
+    except (struct.error, IndexError):
+        raise ValueError("it is cut short") from None
+    return None
+
+
+def _strays(paths: bytes) -> bool:
+    spelled = b"/" + paths.lower().replace(b"\0", b"/") + b"/"
+    return paths.startswith(b"/") or b"\0/" in paths or any(part in spelled for part in _STRAY)
+
+
+def _paths(data: bytes, at: int, count: int, version: int, id_size: int) -> Iterator[bytes]:
+    path, before_flags = b"", _STAT + id_size
+    for _ in range(count):
+        start = at + before_flags
+        flags = data[start] << 8 | data[start + 1]
+        start += 4 if flags & _EXTENDED else 2
+        if version == 4:
+            dropped, start = _number(data, start)
+            end = data.index(0, start)
+            path, at = path[: max(len(path) - dropped, 0)] + data[start:end], end + 1
+        else:
+            end = data.index(0, start)
+            path = data[start:end]
+            at += (end - at + 8) & ~7
+        # Git goes by the stated length, and would find other entries than we do.
+        if len(path) != flags & _LONG and not _LONG == flags & _LONG < len(path) <= _LONGEST_PATH:
+            raise ValueError("an entry has the wrong length")
+        yield path
+
+
+def _number(data: bytes, at: int) -> tuple[int, int]:
+    """A number of variable width, and where it ends."""
+    number = data[at] & 0x7F
+    while data[at] & 0x80:
+        at += 1
+        number = (number + 1) << 7 | data[at] & 0x7F
+        if number > _LONGEST_PATH:
+            raise ValueError("an entry has the wrong length")
+    return number, at + 1
+
+
+def _blocks(data: bytes, last: int) -> Iterator[tuple[int, int]]:
+    """The offsets and counts at which git's threads read entries, if the index has a table of them."""
+    if last < _HEADER or data[last : last + 4] != b"EOIE":
+        return
+    (at,) = struct.unpack_from(">I", data, last + 8)
+    while at < last:
+        name, size = struct.unpack_from(">4sI", data, at)
+        if name == b"IEOT":
+            yield from struct.iter_unpack(">II", data[at + 12 : at + 8 + size])
+        at += 8 + size
