@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from gatekeeper.agents import jsonc, settings
+from gatekeeper.agents import jsonc, settings, shapes
 from gatekeeper.agents.call import Answer, ToolCall
 from gatekeeper.agents.own_rules import OwnRules
 from gatekeeper.agents.process import AgentProcess
+from gatekeeper.data import table
 from gatekeeper.places import Places
 
 if TYPE_CHECKING:
@@ -71,6 +72,9 @@ class Adapter(ABC):
             return f"{path}:{found[0]}: {self.title} reads no file that holds {found[1]}. Remove it."
         if mark and not (self.reads_mark and encoding == "utf-8"):
             return f"{path}:1: {self.title} reads no file with this byte-order mark. Save it as plain UTF-8."
+        known = table("agents")[self.name]
+        if misfit := shapes.misfit(settings.parse(path, data), known.get("shapes", {}), known.get("keys")):
+            return f"{path}: {self.title} reads no file that {misfit}"
         return None
 
     def start(self, call: ToolCall, environ: Mapping[str, str], hook_cwd: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
-from gatekeeper.agents import changes, launcher, settings
+from gatekeeper.agents import changes, launcher, settings, shapes
 from gatekeeper.agents.adapter import Adapter, Finding, Site
 from gatekeeper.agents.call import ToolCall
 from gatekeeper.agents.own_rules import CommandRule, OwnRules, PathRule, usable, wildcard
@@ -143,6 +143,12 @@ class Claude(Adapter):
             source, value = _effective(layers, key)
             if value is True and not managed:
                 yield "FAIL", f"{source} sets `{key}`, so the hook does not fire. Remove that key."
+        for path in files:
+            for doubt in shapes.doubtful(settings.read(path)):
+                yield (
+                    "warn",
+                    f"in {path}, {doubt}. A value of the wrong type makes it skip the file and the hook.",
+                )
         source, enabled = _effective(layers, "sandbox.enabled")
         if enabled is not True:
             return

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 _STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_PYTHONS_OWN = re.compile(rf"({_STRING})|NaN|Infinity")  # no agent reads these
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
@@ -34,13 +35,13 @@ def first_liberty(text: str, comments_pass: bool) -> tuple[int, str] | None:
 
 def loads(text: str) -> Any:
     """Raises json.JSONDecodeError. A text with no value in it is an empty object."""
-    strict = _strict(text)
+    strict = _PYTHONS_OWN.sub(lambda found: found[1] or "?", _strict(text))
     return json.loads(strict) if strict.strip() else {}
 
 
 def rewritten(text: str, value: Any) -> str:
     """`text`, changed no more than it takes to hold `value`."""
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = next((each for each in ("\r\n", "\n", "\r") if each in text), "\n")
     if not _strict(text).strip():
         text += (newline if text.strip() and not text.endswith("\n") else "") + "{}" + newline
     editor = _Editor(text, newline)
@@ -62,7 +63,7 @@ class _Member(NamedTuple):
 class _Editor:
     def __init__(self, text: str, newline: str) -> None:
         self.text, self.strict, self.newline = text, _strict(text), newline
-        indented = re.search(r'\n([ \t]+)"', self.strict)
+        indented = re.search(r'[\r\n]([ \t]+)"', self.strict)
         self.step = indented[1] if indented else "  "
 
     def skip(self, at: int) -> int:
@@ -107,11 +108,12 @@ class _Editor:
             pieces.append(lead + value + self.text[member.end : member.stop])
             comments = ""
         tail = self.joined(comments, tail)
+        closing = tail[len(tail.rstrip()) :] if members else self.newline + self.step * depth
         for key, item in added:
             name = "" if key is None else json.dumps(key) + ": "
             indent = self.newline + self.step * (depth + 1)
             pieces.append(tail.rstrip() + indent + name + self.fresh(item, depth + 1))
-            tail = self.newline + self.step * depth
+            tail = closing
         inside = ",".join(pieces) + tail
         return self.text[start] + (inside if inside.strip() else "") + self.text[end - 1]
 

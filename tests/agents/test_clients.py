@@ -1,5 +1,6 @@
 """The real agents, set up by `gatekeeper install` alone and driven offline by a scripted model."""
 
+import json
 import shlex
 import shutil
 
@@ -349,3 +350,32 @@ def test_a_search_shows_nothing_hidden(client, project, name):
         hooked
     )
     assert "notes.txt" in ordinary
+
+
+def beside(**handler):
+    return {"hooks": [{"type": "command", "command": "true", **handler}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "group", "cause"),
+    [
+        ("claude", {}, beside(timeout="30"), 'has "30" as `hooks.PreToolUse[1].hooks[0].timeout`'),
+        ("claude", {"permissions": {"deny": "Bash(x)"}}, beside(), "`permissions.deny`. Make that a list"),
+        ("claude", {}, beside()["hooks"][0], "lacks `hooks.PreToolUse[1].hooks`"),
+        ("codex", {}, beside(timeout=30.0), "Make that a whole number"),
+        ("codex", {"$schema": "x"}, beside(), "holds the key `$schema`"),
+    ],
+)
+def test_a_mistyped_value_that_silences_the_hook_is_an_error(client, project, name, top, group, cause):
+    agent = client(name)
+    agent.install()
+    path = project.path("~/.claude/settings.json" if name == "claude" else "~/.codex/hooks.json")
+    tables = json.loads(path.read_text()) | top
+    tables["hooks"]["PreToolUse"].append(group)
+    agent.write(path, tables)
+    flags = ["--allowedTools", "Bash"] if name == "claude" else ["-s", "danger-full-access"]
+    agent.talk({"unjudged": agent.shell("touch denied")}, *flags)
+    assert project.path("denied").exists(), "the row is wrong"
+    refused, doctor = project.cli("install", name), project.cli("doctor")
+    assert refused.returncode == 2 and cause in refused.stderr
+    assert doctor.returncode != 0 and cause in doctor.stdout

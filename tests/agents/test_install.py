@@ -41,7 +41,8 @@ def findings(project, name):
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_install_merges_once_and_uninstall_gives_the_bytes_back(project, name):
-    tables = {"version": 1, "name": "é", "hooks": {EVENTS[name]: [THEIRS]}}
+    tables = {"description": "é", "hooks": {EVENTS[name]: [THEIRS]}}
+    tables |= {"version": 1} if name == "copilot" else {}
     text = json.dumps(tables, indent="\t", ensure_ascii=False).replace("\n", "\r\n")
     real = project.write("~/dotfiles/file.json", text, mode=0o640)
     link = project.path(FILES[name])
@@ -75,6 +76,7 @@ def test_a_project_s_hook_is_apart_from_the_user_s(project, name):
 def test_a_file_that_cannot_be_parsed_is_left_alone(project, name):
     for text, cause in (
         ('{\n"a": }', ":2: this is not JSON"),
+        ('{\n"a": NaN}', ":2: this is not JSON"),
         ("[]", "one JSON object"),
         ('{"hooks": []}', "`hooks`"),
     ):
@@ -100,6 +102,21 @@ def test_comments_and_marks_stay_where_the_agent_reads_them_and_are_an_error_els
         path = project.write(FILES[name], text)
         done = project.cli("install", name)
         assert done.returncode == 2 and cause in done.stderr and path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a":{"b":1}}', '{\r  "a": 1\r}\r', '{\r\n  "a": 1,\n  "hooks": {"x": []}\n}', '{ "a": "NaN" }']
+)
+def test_any_layout_comes_back_byte_for_byte(project, text):
+    path = project.write(FILES["claude"], text)
+    assert project.cli("install", "claude").returncode == 0 and b"gatekeeper" in path.read_bytes()
+    assert project.cli("uninstall", "claude").returncode == 0 and path.read_bytes() == text.encode()
+
+
+def test_a_value_that_looks_mistyped_is_named(project):
+    project.write(FILES["claude"], '{"cleanupPeriodDays": "30", "statusLine": null, "env": {"A": "1"}}')
+    found = re.findall(r"^warn .*?, (`.*?)\. ", project.cli("install", "claude").stdout, re.MULTILINE)
+    assert found == ['`cleanupPeriodDays` is "30"', "`statusLine` is null"]
 
 
 VALUES = st.recursive(
