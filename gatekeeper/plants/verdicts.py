@@ -88,7 +88,7 @@ class Judge:
                 return HARMLESS
         elif new is not None and new.is_file and path.endswith(".sample") and layout.in_git_folder(path):
             return HARMLESS
-        if self._is_committed(path, new, guard, older=setting is not None and setting[1] == HOOKS):
+        if self._is_committed(path, new, guard):
             return HARMLESS
         if path in layout.configs and new is not None:
             return self._config(path, old, new)
@@ -149,13 +149,16 @@ class Judge:
             return False
 
     def _is_committed(
-        self, path: str, new: Entry | None, guard: str | None, depth: int = 0, *, older: bool
+        self, path: str, new: Entry | None, guard: str | None, depth: int = 0, *, older: bool = False
     ) -> bool:
         """Whether a commit explains the change.
 
-        It must be older than the line in the workspace's repository, and with `older` in any other too.
+        It must be older than the line in the workspace's repository, and in any other for a hook or what
+        a hook links to (`older`).
         """
         layout = self._layout
+        setting = layout.swept_only(path, link=True)
+        older = older or (setting is not None and setting[1] == HOOKS)
         if layout.in_git_folder(path) or depth > _MOST_LINKS:
             return False
         worktree = layout.worktree
