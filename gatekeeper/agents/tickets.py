@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from gatekeeper.agents import launcher, records
@@ -84,7 +84,7 @@ def issue(ticket: Ticket, path: str | None = None) -> str:
         folder = _folder(ticket.places)
         records.prune(folder, 2 * LIFETIME)
         path = os.path.join(folder, os.urandom(16).hex())
-    body = json.dumps({**vars(ticket), "places": vars(ticket.places), "flags": vars(ticket.flags)})
+    body = json.dumps(asdict(ticket))
     records.put(path, b"\0".join([TICKET_MARK, os.fsencode(ticket.places.workspace), body.encode()]))
     return path
 

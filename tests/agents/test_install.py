@@ -234,7 +234,8 @@ def test_an_installed_copy_hooks_itself_up_from_a_path_with_spaces(project):
         done = project.host(hook, input=agent.payload("Bash", {"command": "echo hi"}), env=agent.env)
         reply = reply_of("claude", done)
         assert gate in Path(shlex.split(reply.command)[0]).read_text()
-        assert agent.execute(reply).stdout == "hi\n"
+        ran = agent.execute(reply)
+        assert ran.stdout == "hi\n", ran.stderr
     finally:
         project.host(f"{gate} stop")
 
