@@ -31,35 +31,30 @@ def moved(path: str, old: str, new: str) -> str:
 
 
 def parse(table: bytes) -> tuple[Mount, ...]:
-    mounts = []
     # Only a space, a tab, a newline and a backslash are escaped, so no other character may split.
-    for row in filter(None, os.fsdecode(table).split("\n")):
-        head, _, tail = row.partition(" - ")
-        _, _, device, root, place, _ = head.split(" ", 5)
-        kind, source, options = tail.split(" ", 2)
-        mounts.append(Mount(_unescaped(place), device, _unescaped(root), kind, source, options))
-    return tuple(mounts)
+    return tuple(_parse_row(row.split(b" ", 2)[2]) for row in table.split(b"\n") if row)
+
+
+@lru_cache(maxsize=4096)  # but for its two leading numbers, a row is the same in most sandboxes
+def _parse_row(row: bytes) -> Mount:
+    head, _, tail = os.fsdecode(row).partition(" - ")
+    device, root, place, _ = head.split(" ", 3)
+    kind, source, options = tail.split(" ", 2)
+    return Mount(_unescaped(place), device, _unescaped(root), kind, source, options)
 
 
 def _unescaped(field: str) -> str:
-    return _ESCAPE.sub(lambda code: chr(int(code[1], 8)), field) if "\\" in field else field
+    return _ESCAPE.sub(lambda code: chr(int(code[1], 8)), field)
 
 
-def _read(process: int | str) -> bytes:
-    with open(f"/proc/{process}/mountinfo", "rb", 0) as file:
-        return file.read()
-
-
-def of_process(pid: int) -> tuple[Mount, ...]:
-    return parse(_read(pid))
-
-
-_parse_once = lru_cache(maxsize=1)(parse)
+def of_process(pid: int | str) -> tuple[Mount, ...]:
+    with open(f"/proc/{pid}/mountinfo", "rb", 0) as file:
+        return parse(file.read())
 
 
 def ours() -> tuple[Mount, ...]:
     try:
-        return _parse_once(_read("self"))
+        return of_process("self")
     except FileNotFoundError:  # not Linux
         return ()
 
@@ -69,21 +64,28 @@ def strays(host: Sequence[Mount], inside: Sequence[Mount], bound: Iterable[str])
 
     Case is ignored, since a file system that ignores it may spell a name otherwise than we did.
     """
-    explained: Counter[tuple[str, str, str]] = Counter()
-    for path in bound:
-        for mount in host:
-            if within(path, mount.place):
-                root = "/" if mount.kind in ("nfs", "nfs4") else mount.on_device(path)  # NFS never tells
-                explained[path.lower(), mount.device, root.lower()] += 1
-            elif within(mount.place, path):
-                explained[mount.place.lower(), mount.device, mount.root.lower()] += 1
+    explained = dict(_binding(tuple(host), tuple(bound)))
     devices = {mount.device for mount in host}
     of_nodes = {mount.device for mount in host if within(mount.place, "/dev")}  # bwrap binds a few itself
     found = []
     for mount in inside:
         if mount.device in devices and not (mount.device in of_nodes and within(mount.place, "/dev")):
             key = mount.place.lower(), mount.device, mount.root.lower()
-            explained[key] -= 1
+            explained[key] = explained.get(key, 0) - 1
             if explained[key] < 0:
                 found.append(mount.place)
     return found
+
+
+@lru_cache(maxsize=8)
+def _binding(host: tuple[Mount, ...], paths: tuple[str, ...]) -> Counter[tuple[str, str, str]]:
+    """The mounts that come of binding `paths`, each by its place, device and root."""
+    made: Counter[tuple[str, str, str]] = Counter()
+    for path in paths:
+        for mount in host:
+            if within(path, mount.place):
+                root = "/" if mount.kind in ("nfs", "nfs4") else mount.on_device(path)  # NFS never tells
+                made[path.lower(), mount.device, root.lower()] += 1
+            elif within(mount.place, path):
+                made[mount.place.lower(), mount.device, mount.root.lower()] += 1
+    return made
