@@ -40,6 +40,7 @@ class Request:
     flags: Flags = Flags()  # noqa: RUF009 (frozen)
     rules: Sequence[Rule] = ()  # beside the policy's
     origin: str = "run"  # who the log names
+    conversation: str | None = None  # an agent's, whose model may then look at the job and stop it
     carry: Carry | None = None
     approve: Callable[[Decision], bool] | None = None  # answers an ask
     may_prompt: bool = False  # a person is at the caller's terminal
@@ -139,6 +140,7 @@ class Engine:
         )
         consent = HostConsent(scene, decision, reporter, self.questions, request.origin, request.may_prompt)
         line = consent.line = Line(request.line, decision, scene, self._share(), reporter, consent.ask)
+        line.conversation = request.conversation
         reporter.blocks += self.recover(request.places)
         ticks = itertools.count(1)
 

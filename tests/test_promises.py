@@ -129,7 +129,7 @@ def test_the_services_socket_can_be_neither_reached_nor_removed(project):
     address = address_of_service(project)
     connect = python(f"import socket; socket.socket(1).connect('{address}')")
     project.write("remove", f"rm {address}")
-    for grant in ([], ["--allow-write", os.path.dirname(address)]):
+    for grant in ([], ["--allow-write", os.path.dirname(address)], ["--allow-socket", address]):
         assert project.run(connect, *grant).returncode == 1, grant
         assert project.run("sh remove", *grant).returncode == 1, grant
     project.host(connect)

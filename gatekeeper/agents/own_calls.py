@@ -22,22 +22,6 @@ _LONGEST_OUTPUT = 100_000  # characters; a line has a limit
 Output = tuple[str, str, int]  # standard output, standard error and the status
 
 
-class ModelsLine(str):
-    """A line that says whose it is. The engine keeps a job's text, and so its owner."""
-
-    conversation: str
-
-
-def marked(line: str, conversation: str) -> str:
-    text = ModelsLine(line)
-    text.conversation = conversation
-    return text
-
-
-def is_from(line: str, conversation: str) -> bool:
-    return isinstance(line, ModelsLine) and line.conversation == conversation
-
-
 def rules() -> list[Rule]:
     """So that they work where `unmatched` is not "allow"."""
     return [make_rule(f"gatekeeper {verb} *", "allow", source="builtin", layer="packs") for verb in VERBS]

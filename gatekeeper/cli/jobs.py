@@ -6,7 +6,6 @@ import argparse
 import json
 import time
 
-from gatekeeper.agents import own_calls
 from gatekeeper.caller import Caller
 from gatekeeper.cli import options
 from gatekeeper.engine import Engine
@@ -28,7 +27,7 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
     engine: Engine = args.host.engine(options.places_of(args, caller))
     jobs = dict(engine.jobs)
     if args.conversation is not None:
-        jobs = {n: line for n, line in jobs.items() if own_calls.is_from(line.text, args.conversation)}
+        jobs = {n: line for n, line in jobs.items() if line.conversation == args.conversation}
     if args.action == "list":
         for number, line in jobs.items():
             state = "background" if line.returned else "foreground"

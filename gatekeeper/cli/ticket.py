@@ -42,11 +42,12 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         return REFUSED
     line = own_calls.answered(ticket.line, lambda argv: _call(argv, ticket, caller, args.host))
     request = Request(
-        own_calls.marked(line, ticket.conversation),
+        line,
         ticket.places,
         caller,
         ticket.run_flags,
         origin=ticket.agent,
+        conversation=ticket.conversation,
         carry=Carry(caller.cwd, folder_only=True) if ticket.keeps_folder else None,
         # Never a prompt on this terminal: the model may be typing there.
         approve=lambda _: ticket.consent != "unneeded",

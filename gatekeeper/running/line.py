@@ -66,6 +66,7 @@ class Line:
     ) -> None:
         self.text, self.reporter = text, reporter
         self.began = time.time()
+        self.conversation: str | None = None  # as in its Request
         self.tail = Tail()
         self.streams: Streams | None = None
         self.returned = False  # its caller has its status

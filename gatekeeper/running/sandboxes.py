@@ -243,7 +243,7 @@ class Sandboxes:
         def ask(host: str, port: int) -> bool:
             return profile.overrides and self._ask_host(host, port, segment)
 
-        sockets = self._followed(profile.sockets)
+        sockets = [path for path in self._followed(profile.sockets) if not within_any(path, scene.sealed)]
         watcher = Watcher(
             Writes(layout, scene.places, self.guard, report),
             Sockets(self._shared.inside, sockets, anothers_port, report, suspect),
