@@ -76,7 +76,8 @@ class Sandboxes:
         self.turn = threading.Lock()  # while it is held, no write of any sandbox is answered
         self._opened = False
         places = scene.places
-        self._roots = [os.path.realpath("/tmp"), *([places.workspace] if scene.workspace_writable else [])]
+        self._tmp = os.path.realpath("/tmp")
+        self._roots = [self._tmp, *([places.workspace] if scene.workspace_writable else [])]
         self._granted = self._followed(path for profile in profiles for path in profile.write)
         self._writable = [*self._roots, places.tool_cache, *filter(_below_the_system, self._granted)]
 
@@ -157,6 +158,7 @@ class Sandboxes:
                 *survey.program_folders_in_tmp(scene.environ, places.workspace),
             ],
             pinned=self.guard.pinned,
+            tmp=self._tmp,
             hidden=[*self.scene.credentials, *survey.masks(scene.hidden_drives)],
             sealed=with_aliases(survey.existing(scene.sealed), scene.mounts),
         )
@@ -208,8 +210,8 @@ class Sandboxes:
 
     def _needed(self, profile: Profile) -> list[str]:
         """What a private /tmp or a hidden drive would take away, and a command cannot do without."""
-        paths = (self.scene.places.home, *survey.own_code())
-        in_tmp = [path for path in paths if path.startswith("/tmp/")] if profile.tmp == "private" else []
+        paths = (self.scene.places.home, *survey.own_code()) if profile.tmp == "private" else ()
+        in_tmp = [path for path in paths if path.startswith(self._tmp + "/")]
         return [*in_tmp, *filter(self.scene.drives.holding, survey.own_code())]
 
     def _agents(self, profile: Profile) -> list[known.SigningAgent]:

@@ -21,6 +21,7 @@ from gatekeeper.sandbox.process import Process
 from gatekeeper.sandbox.spawn import Launch
 
 TICK = 0.1  # seconds between looks at what the host has changed
+_COVER_ATTEMPTS = 8
 _GRACE = 2.0  # seconds between SIGTERM and SIGKILL
 
 
@@ -215,13 +216,26 @@ class Supervisor:
         wanted = [path for path in set(paths) if _needs_cover(box.confinement.layout, path, access)]
         for path in remount.uncovered(init, sorted(wanted, reverse=True), hide):  # the innermost first
             try:
-                remount.cover(init, path, hide)
+                _cover(init, path, hide)
             except OSError as error:
                 if remount.has_mounts(init):  # one that is ending loses its mounts too
                     box.kill()
                     reason = f"it changed on the host and could not be covered again ({error.strerror})"
                     block = Block("read" if hide else "write", path, member.text, reason, "start it again")
                     self.sandboxes.reporter.report(block)
+
+
+def _cover(init: int, path: str, hide: bool) -> None:
+    """It fails if the host replaces or removes `path` at that moment, which is no reason to end a command."""
+    for tries_left in reversed(range(_COVER_ATTEMPTS)):
+        try:
+            remount.cover(init, path, hide)
+            return
+        except OSError:
+            if survey.is_gone(path):
+                return
+            if not tries_left:
+                raise
 
 
 def _newly_protected(member: Member, box: Box) -> list[str]:

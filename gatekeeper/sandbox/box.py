@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from gatekeeper.errors import SandboxUnavailable
-from gatekeeper.sandbox import kernel, mount_table, seccomp, spawn
+from gatekeeper.sandbox import kernel, mount_table, seccomp, spawn, survey
 from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, unavailable
 from gatekeeper.sandbox.layout import OURS, Layout, mount_arguments
 from gatekeeper.sandbox.loopback import Loopback
@@ -31,6 +31,7 @@ ISOLATION = (
     *("--new-session", "--die-with-parent", "--as-pid-1"),
 )
 _MOST_ARGUMENTS = 9000  # bwrap's MAX_ARGS, which counts its options and the command's words together
+_ATTEMPTS = 8  # to start, before any of the command has run
 _MOST_WORDS = 500  # a longer command reaches process 1 through a descriptor
 
 # Process 1. bwrap's own would end with the command and take background jobs along. This one reports
@@ -82,7 +83,10 @@ class Box(Process):
         super().__init__(launch, changed)
         self.confinement = confinement
         self.init: int | None = None  # its process 1, in our PID namespace, while the command may run
-        self._bwrap: int | None = None
+        self._layout = confinement.layout  # less the paths that have gone, once a start has failed
+        self._failures = 0
+        self._fds: dict[int, int] = {}  # copies of the launch's, which its caller closes after one attempt
+        self._inherited = contextlib.ExitStack()  # closes them
         self._ended_by: int | None = None  # a signal that came before the command could take it
         self._began = False  # process 1 has come as far as the command
         self._admitted = False  # its mounts have been checked
@@ -92,7 +96,7 @@ class Box(Process):
         with self._lock, contextlib.suppress(ProcessLookupError):
             if self.init:
                 os.killpg(self.init, number)
-            elif self._bwrap:
+            else:
                 self._ended_by = number
 
     def kill(self) -> None:
@@ -100,6 +104,25 @@ class Box(Process):
 
     def _run(self) -> None:
         _check_limits(self.launch)
+        with self._inherited:
+            self._fds = {number: self._keep(fd) for number, fd in self.launch.fds.items()}
+            while True:
+                try:
+                    return self._attempt()
+                except SandboxUnavailable:
+                    # bwrap fails if the host replaces or removes a file under it, as git does its config.
+                    self._failures += 1
+                    if not self.started.is_set() or self._admitted or self._failures == _ATTEMPTS:
+                        raise
+                    layout = self.confinement.layout
+                    self._layout = layout.without(list(filter(survey.is_gone, layout.mounts)))
+
+    def _keep(self, fd: int) -> int:
+        copy = os.dup(fd)
+        self._inherited.callback(os.close, copy)
+        return copy
+
+    def _attempt(self) -> None:
         with contextlib.ExitStack() as stack:
             control, theirs = map(
                 stack.enter_context, socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -107,17 +130,17 @@ class Box(Process):
             info, noise = (stack.enter_context(open(kernel.memory_file(), "rb", 0)) for _ in range(2))
             with theirs:
                 pid, listener, names = self._start(theirs.fileno(), info.fileno(), noise.fileno())
-            self._bwrap = pid
             self.started.set()
             try:
                 self._serve(pid, control, info.fileno(), listener, names)
             except BaseException:
-                self.kill()
+                if self.init:
+                    self.kill()
                 os.kill(pid, signal.SIGKILL)
                 raise
             finally:
                 with self._lock:
-                    self.init = self._bwrap = None
+                    self.init = None
                 if listener:
                     listener.close()
                 status = shell_status(os.waitpid(pid, 0)[1])
@@ -140,7 +163,7 @@ class Box(Process):
 
     def _spawn(self, filters: seccomp.Filters, control: int, info: int, noise: int) -> tuple[int, list[int]]:
         launch, confinement = self.launch, self.confinement
-        fds = dict(launch.fds)
+        fds = dict(self._fds)
         number_for = partial(spawn.hand_in, fds)
 
         with contextlib.ExitStack() as stack:
@@ -189,7 +212,7 @@ class Box(Process):
 
     def _options(self, descriptor_of: Callable[[bytes], int]) -> list[str]:
         confinement = self.confinement
-        options = [*ISOLATION, *mount_arguments(confinement.layout, descriptor_of, confinement.watch)]
+        options = [*ISOLATION, *mount_arguments(self._layout, descriptor_of, confinement.watch)]
         for path, data in confinement.files.items():
             how = "--file" if path.startswith(OURS) else "--ro-bind-data"  # each mount costs time
             options += ["--perms", "0555", how, str(descriptor_of(data)), path]
@@ -214,7 +237,10 @@ class Box(Process):
                             call = names[trap.number]
                             if not self._admitted and call == "execve" and trap.pid == _init_pid(info):
                                 self._admit(bwrap, trap.pid, control)
-                            answer(listener, trap, call)
+                            if self._failures and not self._admitted:  # the watcher expects one bwrap
+                                listener.proceed(trap)
+                            else:
+                                answer(listener, trap, call)
                     elif fd == exited:
                         if not _readable(control):
                             return
@@ -230,12 +256,13 @@ class Box(Process):
         looked. Its outer process still has the host's mounts, as they were.
         """
         host, inside = mount_table.of_process(bwrap), mount_table.of_process(init)
-        if strays := mount_table.strays(host, inside, self.confinement.layout.bound):
+        if strays := mount_table.strays(host, inside, self._layout.bound):
             raise SandboxUnavailable(
                 f"a path was moved or became a link while the sandbox was made, and {visible(strays[0])} was "
                 "mounted amiss. Retry; if it happens again, look for the cause in `gatekeeper jobs`."
             )
         self._admitted = True
+        self._inherited.close()
         control.send(b"\n", socket.MSG_NOSIGNAL)
 
     def _hear(self, bwrap: int, control: socket.socket, info: int) -> bool:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from gatekeeper.files import within, within_any
@@ -34,6 +34,7 @@ class Wanted:
     pinned: Sequence[str] = ()
     hidden: Sequence[Hidden] = ()
     sealed: Sequence[str] = ()  # our own folders, hidden whatever is granted
+    tmp: str = "/tmp"  # which may be a link
     private_tmp: bool = False
 
 
@@ -57,6 +58,12 @@ class Layout:
     def shows(self, path: str) -> bool:
         """Whether the sandbox sees the host's `path`."""
         return self.access(path) not in ("hide", "scratch")
+
+    def without(self, gone: Sequence[str]) -> "Layout":
+        """Less the mounts at and below the paths that are `gone`."""
+        mounts = {path: access for path, access in self.mounts.items() if not within_any(path, gone)}
+        hidden = {path: item for path, item in self.hidden.items() if path in mounts}
+        return replace(self, mounts=mounts, hidden=hidden)
 
     @property
     def bound(self) -> list[str]:
@@ -82,9 +89,9 @@ def _open_for_writing(layout: Layout, wanted: Wanted, grants: Sequence[str]) -> 
     mounts = layout.mounts
     mounts.update(dict.fromkeys(wanted.writable, "write"))
     if wanted.private_tmp:
-        mounts["/tmp"] = "scratch"
+        mounts[wanted.tmp] = "scratch"
     for path in wanted.read_only:
-        if layout.access(path) == "write" and path != "/tmp":
+        if layout.access(path) == "write" and path != wanted.tmp:
             mounts[path] = "read"
     mounts.update(dict.fromkeys(grants, "write"))
     for path in sorted(wanted.protected):

@@ -21,6 +21,15 @@ def existing(paths: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.access(path, os.F_OK)))
 
 
+def is_gone(path: str) -> bool:
+    """False where we may not look, since a command can close a folder and open it again."""
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
 def resolve(path: str, exposed: Callable[[str], bool]) -> str | None:
     """The real path, or None if it goes through a link in an `exposed` folder."""
     real, names = "/", path.split("/")[::-1]
@@ -95,7 +104,8 @@ def is_venv_folder(folder: str) -> bool:
 
 def program_folders_in_tmp(environ: Mapping[str, str], workspace: str) -> list[str]:
     """Folders on PATH that are writable only because /tmp is. The user's own shell runs what is in them."""
-    folders = existing(folder for folder in search_path(environ) if folder.startswith("/tmp/"))
+    in_tmp = "/tmp/", os.path.realpath("/tmp") + "/"
+    folders = existing(folder for folder in search_path(environ) if folder.startswith(in_tmp))
     return [
         folder
         for folder in folders

@@ -46,6 +46,7 @@ from gatekeeper.sandbox import box
 from gatekeeper.service.client import main
 arguments = box.mount_arguments
 def late(*given):
+    box.mount_arguments = arguments
     os.rename("../outside/a", "../outside/moved")
     os.symlink("../home", "../outside/a")
     return arguments(*given)
@@ -163,3 +164,27 @@ def test_a_late_segment_sees_the_disk_as_it_is_by_then(project):
     assert "exec" not in errors  # it ran in a sandbox of its own
     assert not project.path(".env").exists()
     assert project.host("sh show").stdout == SECRET + "\n"
+
+
+# A root of its own, in which /tmp is a link.
+LINKED_TMP = """
+root=$(realpath ../outside); mount -t tmpfs root $root
+for path in /*; do
+    if [ $path = /tmp ]; then continue
+    elif [ -L $path ]; then cp -P $path $root
+    elif [ -d $path ]; then mkdir $root$path; mount --rbind $path $root$path
+    fi
+done
+mkdir -p $root/old $root/real-tmp/bin; ln -s real-tmp $root/tmp
+here=$PWD; PATH=$PATH:/usr/sbin:/sbin:/real-tmp/bin; pivot_root $root $root/old; cd $here"""
+
+
+@pytest.mark.parametrize(("tmp", "left"), [("shared", "/tmp/bin /tmp/new"), ("private", "/tmp/bin")])
+def test_tmp_may_be_a_link(make_project, tmp, left):
+    project = make_project(service=False)
+    project.policy(f"[sandbox]\ntmp = '{tmp}'")
+    project.write("job", "touch /tmp/bin/planted; touch /tmp/new && echo ran")
+    show = "echo $(find /tmp/ -name bin -o -name new -o -name planted | sort)"
+    done = with_mounts(project, LINKED_TMP, f"{COMMAND} run 'sh job'; {show}")
+    assert done.stdout == f"ran\n{left}\n", done.stderr
+    assert "planted" in with_mounts(project, LINKED_TMP, f"sh job; {show}").stdout
