@@ -161,7 +161,7 @@ os.execv(sys.argv[1], sys.argv[1:])"""
 
 def test_a_caller_under_landlock_gains_nothing(project):
     """Nothing in /proc shows Landlock. The service has no new privileges either, so only Landlock differs."""
-    alike = "setpriv --no-new-privs" + " --bounding-set=-sys_admin,-perfmon" * (os.geteuid() == 0)
+    alike = "setpriv --no-new-privs"
     call = f"{COMMAND} run --no-sandbox 'ln -s x made'"
     try:
         project.host(f"{alike} {COMMAND} check true")

@@ -73,7 +73,7 @@ def _hand_over(link: _socket.socket, argv: list[str], cwd: str, fds: dict[int, i
         if len(greeting) < 4:
             return b""
         # Only a process that may trace the service can open this. One under Landlock may not.
-        proof = posix.open(f"/proc/{int.from_bytes(greeting, 'big')}/maps", posix.O_RDONLY)
+        proof = posix.open(proof_path(int.from_bytes(greeting, "big")), posix.O_RDONLY)
     except ConnectionError:
         return b""
     try:
@@ -87,6 +87,11 @@ def _hand_over(link: _socket.socket, argv: list[str], cwd: str, fds: dict[int, i
         return b""
     finally:
         posix.close(proof)
+
+
+def proof_path(service: int) -> str:
+    """Root's capabilities open `maps` under Landlock too, and `fdinfo` is guarded only from Linux 5.14."""
+    return f"/proc/{service}/maps" if posix.geteuid() else f"/proc/{service}/fdinfo/0"
 
 
 def open_call(argv: list[str], cwd: str, fds: dict[int, int], patience: float = 10) -> _socket.socket | None:

@@ -9,6 +9,7 @@ import struct
 
 from gatekeeper.caller import Allowance
 from gatekeeper.sandbox import kernel
+from gatekeeper.service.client import proof_path
 
 _NAMESPACES = ("mnt", "net", "pid", "user", "ipc", "uts")
 _STATUS = ("Uid", "Gid", "Groups", "CapEff", "CapBnd", "NoNewPrivs", "Seccomp", "Seccomp_filters")
@@ -37,7 +38,7 @@ def equal_peer(link: socket.socket, proof: int, own: tuple[object, ...]) -> int 
     if (
         uid != os.geteuid()
         or pid <= 0
-        or os.readlink(f"/proc/self/fd/{proof}") != f"/proc/{os.getpid()}/maps"
+        or os.readlink(f"/proc/self/fd/{proof}") != proof_path(os.getpid())
         or fcntl.fcntl(proof, fcntl.F_GETFL) & os.O_PATH  # anyone can open it that way
     ):
         return None
