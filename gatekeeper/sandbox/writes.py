@@ -70,6 +70,11 @@ _REASONS: dict[Access, str] = {
     "protect": "it is protected: what is written there would later run outside the sandbox",
     "hide": "it is hidden from the sandbox",
 }
+_WHOLE_HOME = (
+    ". Replacing, removing or linking a file changes the folder that holds it, so the only grant that works"
+    " opens your whole home folder, startup files too. It is safer to run this one command yourself,"
+    " outside gatekeeper"
+)
 
 
 class Writes:
@@ -203,12 +208,14 @@ class Writes:
         mount = self._layout.mount_of(path)[0]
         if access != "read" and not within(grant, mount):
             grant = mount
-        fix = grant_fix("write", grant)
+        reason, fix = _REASONS[access], grant_fix("write", grant)
         if within_any(path, self._layout.sealed):
             fix = "none: gatekeeper's own records are out of every sandbox's reach"
         elif not os.access(path if in_place else os.path.dirname(path), os.W_OK):
             fix = "write elsewhere: this user cannot write there outside the sandbox either"
-        self._report(Block("write", path, "", _REASONS[access], fix), write.pid)
+        elif within(self._places.home, grant):
+            reason += _WHOLE_HOME
+        self._report(Block("write", path, "", reason, fix), write.pid)
 
 
 def _stands_alone(write: Write, path: str) -> bool:

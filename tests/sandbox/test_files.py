@@ -78,8 +78,10 @@ def test_in_the_home_folder_the_fix_is_the_narrowest_that_works(make_project, li
     control, project = make_project(), make_project()
     for each in (control, project):
         each.host("echo old > ~/old; echo file > file")
-    fix = project.run(line).blocks[0]["fix"]
+    block = project.run(line).blocks[0]
+    fix = block["fix"]
     assert fix == f"--allow-write {project.home / grant}"
+    assert ("whole home folder" in block["reason"]) == (grant == "")
     project.ok(line, *shlex.split(fix))
     control.host(line)
     state = "cd; find * .gitconfig* -printf '%p %y %m %s\\n' | sort"
