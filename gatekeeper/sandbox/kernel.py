@@ -15,7 +15,7 @@ import sys
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUSER = 0x10000000
 CLONE_NEWNET = 0x40000000
-MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 32, 4096, 16384, 1 << 18
 AT_FDCWD = -100
 
 _MFD_CLOEXEC = 1
@@ -32,7 +32,8 @@ _ENCODING = sys.getfilesystemencoding()
 _libc = ctypes.CDLL(None, use_errno=True)
 _long = ctypes.c_long
 # Bound now: after a fork, looking a symbol up could wait for a lock that another thread held.
-_syscall, _prctl, _setns, _mount = _libc.syscall, _libc.prctl, _libc.setns, _libc.mount
+_syscall, _prctl, _mount = _libc.syscall, _libc.prctl, _libc.mount
+_setns, _unshare = _libc.setns, _libc.unshare
 _connect, _read_vm, _write_vm = _libc.connect, _libc.process_vm_readv, _libc.process_vm_writev
 
 
@@ -45,6 +46,10 @@ def _checked(result: int) -> int:
 
 def setns(fd: int, kind: int) -> None:
     _checked(_setns(fd, kind))
+
+
+def unshare(kind: int) -> None:
+    _checked(_unshare(kind))
 
 
 def owning_user_namespace(fd: int) -> int:

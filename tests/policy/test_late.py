@@ -139,7 +139,7 @@ def test_what_runs_the_marker_since_bash_5_3_is_not_allowed(world, line):
         "f() { bash build.sh; }; echo y | f",
         "exec < /dev/null; sh",
         "bash --rcfile ./env.sh",
-        "bash -euo pipefail \"$script\" -c",
+        'bash -euo pipefail "$script" -c',
         "cat build.sh | bash -n",
         "env -S 'python3 -u' tool.py",
         "ls | xargs -i -l1 wc {}",
