@@ -55,7 +55,7 @@ def _urls(settings: list[Setting]) -> set[str]:
 def _leads_back(folder: str, worktree: str) -> bool:
     """A submodule's `core.worktree`. Any other would let a checkout on the host write anywhere."""
     gitfile = os.path.normpath(os.path.join(folder, worktree, ".git"))
-    if os.path.realpath(os.path.join(folder, worktree, ".git")) != gitfile:
+    if disk.real(os.path.join(folder, worktree, ".git")) != gitfile:
         return False
     target = repository.gitfile_target(gitfile, disk.read_text(gitfile))
     return (target or gitfile) == folder and not within(os.path.dirname(gitfile), folder)
@@ -69,7 +69,7 @@ def _is_unswept(places: Places, folder: str, url: str) -> bool:
     if path.startswith("~"):
         path = places.home + "/" + path.partition("/")[2]
     bases = (folder, os.path.dirname(folder), places.workspace) if "/" in path else ()
-    return any(within(os.path.realpath(os.path.join(base, path)), places.cache) for base in bases)
+    return any(within(disk.real(os.path.join(base, path)), places.cache) for base in bases)
 
 
 def record_urls(places: Places, layout: Layout, urls: list[str]) -> None:

@@ -156,6 +156,14 @@ def _open_file(fd: int, name: str) -> int:
         os.close(handle)
 
 
+def real(path: str) -> str:
+    """As realpath, which before Python 3.13 fails on a long chain of links. That leads nowhere, as a loop."""
+    try:
+        return os.path.realpath(path)
+    except RecursionError:
+        return os.path.abspath(path)
+
+
 def read(path: str, largest: int = LARGEST) -> Entry | None:
     found = status(path)
     if found is None:

@@ -103,9 +103,10 @@ def holds_known_options(data: bytes, kind: str) -> bool:
 
 def _are_known(options: Iterable[str], kind: str) -> bool:
     # Git's merge scripts split an option at spaces and expand its wildcards, which could make a second.
+    # And git drops a backslash that shlex keeps.
     known = table("plants")["git"][kind]
     return all(
         any(fnmatch.fnmatchcase(option.removeprefix("--"), each) for each in known)
-        and not (kind == "strategy_options" and re.search(r"[\s*?\[]", option))
+        and not (kind == "strategy_options" and re.search(r"\s-|[*?\[\\]", option))
         for option in options
     )

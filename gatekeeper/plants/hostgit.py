@@ -25,7 +25,7 @@ def stand_in(common: str, *, reftable: bool = False) -> Iterator[str]:
     """An empty git folder with the objects of `common`."""
     import tempfile
 
-    found = gitconfig.parse_or_nothing(disk.read_text(os.path.realpath(common + "/config")))
+    found = gitconfig.parse_or_nothing(disk.read_text(disk.real(common + "/config")))
     config = "[core]\nrepositoryformatversion = 1\n[extensions]\n"
     if gitconfig.last_value(found, "extensions.objectformat") == "sha256":
         config += "objectformat = sha256\n"

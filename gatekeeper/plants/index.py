@@ -13,6 +13,7 @@ _HEADER = 12
 _STAT = 40  # bytes of an entry before its object id
 _EXTENDED, _LONG = 0x4000, 0xFFF
 _LONGEST_PATH = 8192  # of version 4, in which a few bytes can repeat a path
+_MOST_PARTS = 4096  # extensions, or blocks of entries, of which git makes one for each thread
 _STRAY = (b"/../", b"/.git/", b"/git~1/")  # the last is `.git` on a Windows drive
 
 
@@ -30,8 +31,9 @@ def stray_path(data: bytes, id_size: int) -> str | None:
             raise UnknownVersion(f"the index has the unknown version {version}")
         # The last extension leads to the table. It holds a hash, which may be of either length.
         marks = {len(data) - id_size - 12 - size for size in (20, id_size)}
-        blocks = [(_HEADER, count), *(block for mark in marks for block in _blocks(data, mark))]
-        if sum(size for _, size in blocks) > 2 * count:
+        listed = (block for mark in marks for block in _blocks(data, mark))
+        blocks = [(_HEADER, count), *itertools.islice(listed, _MOST_PARTS)]
+        if len(blocks) > _MOST_PARTS or sum(size for _, size in blocks) > 2 * count:
             raise ValueError("its table of offsets is wrong")
         paths = (path for block in blocks for path in _paths(data, *block, version, id_size))
         while batch := list(itertools.islice(paths, 4096)):
@@ -83,8 +85,11 @@ def _blocks(data: bytes, last: int) -> Iterator[tuple[int, int]]:
     if last < _HEADER or data[last : last + 4] != b"EOIE":
         return
     (at,) = struct.unpack_from(">I", data, last + 8)
-    while at < last:
+    for _ in range(_MOST_PARTS):
+        if at >= last:
+            return
         name, size = struct.unpack_from(">4sI", data, at)
         if name == b"IEOT":
-            yield from struct.iter_unpack(">II", data[at + 12 : at + 8 + size])
+            yield from struct.iter_unpack(">II", memoryview(data)[at + 12 : at + 8 + size])
         at += 8 + size
+    raise ValueError("it has too many extensions")

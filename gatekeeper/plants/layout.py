@@ -110,8 +110,8 @@ class Layout:
         if disk.exists(f"{self.common}/reftable"):  # the system's git may be too old to read it
             paths.reverse()
         for folder in ":".join(paths).split(":"):
-            if os.path.isabs(folder) and not within_any(os.path.realpath(folder), writable):
-                path = os.path.realpath(folder + "/git")
+            if os.path.isabs(folder) and not within_any(disk.real(folder), writable):
+                path = disk.real(folder + "/git")
                 if os.path.isfile(path) and os.access(path, os.X_OK) and not within_any(path, writable):
                     return path
         raise FileNotFoundError("git is not installed outside the folders that commands can write")
@@ -164,7 +164,7 @@ def folders_above(path: str) -> Iterator[str]:
 
 def _spellings(path: str) -> set[str]:
     folder, name = os.path.split(path)
-    return {os.path.realpath(path), os.path.join(os.path.realpath(folder), name)}
+    return {disk.real(path), os.path.join(disk.real(folder), name)}
 
 
 @lru_cache(maxsize=64)

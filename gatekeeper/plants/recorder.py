@@ -128,7 +128,7 @@ class Recorder:
                 self.journal.note("touched", each.lower(), time.time_ns())
         elif operation == "symlink":
             # Writes in the tool caches are not watched, so all that a link shows of them is new.
-            target = os.path.realpath(os.path.join(os.path.dirname(path), source))
+            target = disk.real(os.path.join(os.path.dirname(path), source))
             if within(target, self._places.cache) and disk.identity(target):
                 self.journal.note("trees", target, time.time_ns())
                 self.journal.note("touched", target.lower(), time.time_ns())

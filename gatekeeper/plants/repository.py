@@ -79,7 +79,7 @@ def resolved(base: str, data: bytes | None) -> str | None:
     """The real path that the content of a `commondir` or `gitdir` file names."""
     if not data or b"\0" in data:
         return None
-    return os.path.realpath(os.path.join(base, os.fsdecode(data.rstrip(b"\r\n"))))
+    return disk.real(os.path.join(base, os.fsdecode(data.rstrip(b"\r\n"))))
 
 
 def gitfile_target(path: str, data: bytes | None) -> str | None:
@@ -90,7 +90,7 @@ def gitfile_target(path: str, data: bytes | None) -> str | None:
 
 def git_folder_of(worktree: str) -> str | None:
     """Where `.git` in `worktree` leads."""
-    path = os.path.realpath(worktree + "/.git") if disk.is_link(worktree + "/.git") else worktree + "/.git"
+    path = disk.real(worktree + "/.git") if disk.is_link(worktree + "/.git") else worktree + "/.git"
     return path if disk.identity(path) else gitfile_target(worktree + "/.git", disk.read_text(path))
 
 
@@ -107,7 +107,7 @@ def worktree_of(folder: str) -> str | None:
     for name in reversed(CONFIGS):
         settings = gitconfig.parse_or_nothing(disk.read_text(f"{folder}/{name}"))
         if worktree := gitconfig.last_value(settings, "core.worktree"):
-            return os.path.realpath(os.path.join(folder, worktree))
+            return disk.real(os.path.join(folder, worktree))
     return None
 
 

@@ -7,6 +7,7 @@ from gatekeeper.plants import disk, gitconfig, index, repository
 from gatekeeper.text import shorten
 
 _LARGEST_INDEX = 256 << 20  # some two million files
+_LONGEST_PATH = 4096  # that git could open; resolving one takes quadratic time
 
 
 def indexes(folder: str, since: int, *, written: bool) -> list[str]:
@@ -24,7 +25,15 @@ def indexes(folder: str, since: int, *, written: bool) -> list[str]:
 
 def _config_of(folder: str) -> str:
     common = repository.resolved(folder, disk.read_text(folder + "/commondir")) or folder
-    return os.path.realpath(common + "/config")
+    return disk.real(common + "/config")
+
+
+def fault(path: str, worktree: str | None) -> str | None:
+    """What is wrong with the list at `path`. `worktree` is that of its git folder, if already known."""
+    folder, name = os.path.split(path)
+    if name == repository.CONFLICTS:
+        return _conflicts_fault(path, worktree or repository.worktree_of(folder) or os.path.dirname(folder))
+    return _tables_fault(path) if path.endswith("/" + repository.TABLES) else index_fault(path)
 
 
 def index_fault(path: str) -> str | None:
@@ -44,7 +53,7 @@ def index_fault(path: str) -> str | None:
     return stray and f"the index would have a checkout write {shorten(stray, 100)}"
 
 
-def conflicts_fault(path: str, worktree: str) -> str | None:
+def _conflicts_fault(path: str, worktree: str) -> str | None:
     """With the next commit, rerere copies each file that it lists into the git folder."""
     entry = disk.read(path)
     if entry is None or not entry.is_file:
@@ -52,12 +61,12 @@ def conflicts_fault(path: str, worktree: str) -> str | None:
     if entry.data is None:
         return "the list of conflicts is too large to check, or cannot be read"
     for name in _conflicts(entry.data):
-        if os.path.realpath(os.path.join(worktree, name)) != f"{worktree}/{name}":
+        if len(name) > _LONGEST_PATH or disk.real(os.path.join(worktree, name)) != f"{worktree}/{name}":
             return f"git would copy {shorten(name, 100)} into the repository, as a resolved conflict"
     return None
 
 
-def tables_fault(path: str) -> str | None:
+def _tables_fault(path: str) -> str | None:
     """Git removes the tables of refs that it has merged, wherever they lie."""
     entry = disk.read(path)
     if entry is None or not entry.is_file or (entry.data is not None and b"/" not in entry.data):

@@ -92,7 +92,7 @@ class Sweep:
         """An error at one path must neither pass in silence nor spare the others."""
         try:
             yield
-        except (OSError, ValueError, GatekeeperError) as error:
+        except (OSError, ValueError, RecursionError, GatekeeperError) as error:
             reason = f"it could not be checked or disarmed: {error}"
             self._report(path, reason, "look at it before you run git or an agent there")
 
@@ -181,21 +181,20 @@ class Sweep:
 
     def _lists(self, folder: str, key: Identity, is_new: bool) -> None:
         """Rerere's list is judged each time, since a later symlink can lead its paths elsewhere."""
-        ledger, layout = self._ledger, self._layout
+        ledger = self._ledger
         written = is_new or not ledger.watched or folder in ledger.folders
         paths = strays.indexes(folder, 0 if is_new else ledger.swept - LANDING, written=written)
-        faults = {path: strays.index_fault(path) for path in paths}
-        if disk.exists(path := f"{folder}/{repository.CONFLICTS}"):
-            worktree = layout.worktree if folder == layout.git else repository.worktree_of(folder)
-            faults[path] = strays.conflicts_fault(path, worktree or os.path.dirname(folder))
-        if disk.exists(path := f"{folder}/{repository.TABLES}"):
-            faults[path] = strays.tables_fault(path)
-        for path, fault in faults.items():
-            entry = disk.read(path) if fault else None
-            if fault and entry and not self._was_restored(path, entry):
-                self._undo(path, fault)
-            elif disk.is_open_for_writing(path, unknown=False):
-                self._look_again(path, key, folder)
+        paths += filter(disk.exists, (f"{folder}/{repository.CONFLICTS}", f"{folder}/{repository.TABLES}"))
+        for path in paths:
+            self._try(self._list, path, key, folder)
+
+    def _list(self, path: str, key: Identity, folder: str) -> None:
+        fault = strays.fault(path, self._layout.worktree if folder == self._layout.git else None)
+        entry = disk.read(path) if fault else None
+        if fault and entry and not self._was_restored(path, entry):
+            self._undo(path, fault)
+        elif disk.is_open_for_writing(path, unknown=False):
+            self._look_again(path, key, folder)
 
     def _git_file(self, folder: str, key: Identity, name: str, old: Entry | None, new: Entry) -> Entry | None:
         """Deal with a file of a git folder that the line wrote. Returns what stands there afterwards."""

@@ -40,7 +40,7 @@ class Judge:
 
     def in_git_folder(self, folder: str, name: str, old: Entry | None, new: Entry) -> Verdict:
         if name.startswith("hooks/"):
-            templates = (disk.read(os.path.realpath(f"{each}/{name}")) for each in self._layout.templates)
+            templates = (disk.read(disk.real(f"{each}/{name}")) for each in self._layout.templates)
             if any(disk.alike(new, template) for template in templates):
                 return HARMLESS
             return Verdict(f"git would run the hook {shorten(name.removeprefix('hooks/'), 60)}", old)
@@ -172,7 +172,7 @@ class Judge:
                 return False
         except OSError:
             return False
-        target = os.path.realpath(path)
+        target = disk.real(path)
         if new is None or not new.is_link or not within_any(target, [*layout.roots, self._places.cache]):
             return True
         reached = ((leaf, disk.read(leaf)) for leaf in disk.leaves(target))

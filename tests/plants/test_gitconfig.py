@@ -116,6 +116,8 @@ def test_a_signing_key_is_kept_only_in_a_new_repository():
 
 def test_a_saved_option_cannot_hold_a_second_one():
     assert harmless.holds_known_options(b" --ours '--subtree=a/b'\n", "strategy_options")
+    assert harmless.holds_known_options(b'"subtree=my lib" "theirs"\n', "strategy_options")
+    assert not harmless.holds_known_options(rb'"subtree=a \--index-output=x"', "strategy_options")
     for saved in (b'"subtree=a --index-output=x"', b"subtree=*", b"--index-out=x", b"'ours"):
         assert not harmless.holds_known_options(saved, "strategy_options")
 

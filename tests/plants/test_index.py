@@ -55,3 +55,14 @@ def test_damage_gives_an_answer_or_a_value_error(scene, form):
         for damaged in (data[:at], data[:at] + b"\xff" + data[at + 1 :]):
             with contextlib.suppress(ValueError):
                 assert index.stray_path(damaged, 20) is None
+
+
+@pytest.mark.parametrize(
+    ("extensions", "cause"),
+    [(b"IEOT" + (80004).to_bytes(4) + bytes(80004), "table of offsets"), (bytes(80000), "many extensions")],
+    ids=["blocks", "extensions"],
+)
+def test_an_endless_list_of_parts_is_not_followed(extensions, cause):
+    end = b"EOIE" + (24).to_bytes(4) + (12).to_bytes(4) + bytes(40)
+    with pytest.raises(ValueError, match=cause):
+        index.stray_path(b"DIRC" + (2).to_bytes(4) + bytes(4) + extensions + end, 20)

@@ -360,8 +360,31 @@ def test_a_global_hooks_path_is_swept_in_a_new_repository(scene, watched):
 def test_an_index_of_a_newer_git_is_reported_and_left(scene):
     line = scene.line()
     line.write(".git/index", "DIRC\0\0\0\5\0\0\0\0")
-    assert "unknown version 5" in line.finish()[".git"].reason
+    assert "unknown version 5" in line.finish()[".git/index"].reason
     assert (scene.root / ".git/index").exists()
+
+
+def test_a_list_that_cannot_be_checked_spares_no_other(scene):
+    line = scene.line()
+    line.write(".git/sharedindex.x", "DIRC\0\0\0\5\0\0\0\0")
+    line.write(".git/index", "DIRC")
+    line.write(".git/MERGE_RR", "0" * 40 + "\t" + "a/" * 3000 + "a\0")
+    assert set(line.finish()) == {".git/sharedindex.x", ".git/index", ".git/MERGE_RR"}
+    assert not (scene.root / ".git/index").exists() and not (scene.root / ".git/MERGE_RR").exists()
+
+
+def test_a_long_chain_of_links_stops_neither_the_sweep_nor_the_next_line(scene):
+    for number in range(1500):
+        (scene.root / f"l{number}").symlink_to(f"l{number + 1}")
+    line = scene.line()
+    line.write(".git/MERGE_RR", "0" * 40 + "\tl0\0")
+    line.write(".git/worktrees/w/gitdir", f"{scene.root}/l0")
+    line.write("b/.git", "gitdir: ../l0")
+    line.layout("z")
+    line.write("z/config", scene.evil_config)
+    assert {"b/.git", "z/config"} <= set(line.finish())
+    assert not scene.fires("cd z; git status")
+    assert scene.line().finish() == {}
 
 
 def test_a_later_symlink_cannot_lead_a_listed_conflict_elsewhere(scene):
