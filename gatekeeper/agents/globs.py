@@ -13,18 +13,44 @@ from gatekeeper.policy.braces import expand_braces
 
 _MOST_READINGS = 256
 _WILD = re.compile(r"[*?\[{\\]|[@+!]\(")
-_PLAIN_CLASS = re.compile(r"\[[!^]?+[^\[\]\\]+\]")
-_EXTENDED = re.compile(r"[@+!?*]\(")
+_PLAIN_CLASS = re.compile(r"\[[!^]?+[^\[\]\\,]+\]")
+_ONE_IN_CLASS = re.compile(r"\[([^\[\]\\!^])\]")  # node-glob takes `[.][.]` for the folder above
+_PLAIN_GROUP = re.compile(r"([@+?*])\(([\w.|-]*)\)")
+_AS_BRACES = {"@": "{%s}", "+": "{%s}*", "?": "{,%s}", "*": "{,{%s}*}"}
+_ODD = re.compile(r"\[|[@+!?*]\(")
 
 
 def _readings(glob: str) -> Iterator[str]:
     """Each with no wildcard but `*`, `**` and `?`. Some agents split a glob at spaces and commas."""
     for word in {glob, *glob.split()}:
-        for spelled in {word.replace("\\", ""), word.replace("\\", "/")}:
-            simple = spelled if re.search(r"\[.*\\", word[:4096]) else _PLAIN_CLASS.sub("?", spelled)
-            odd = "[" in simple or _EXTENDED.search(simple)
-            for choice in ["*"] if odd else expand_braces(simple) or ["*"]:
+        for spelled in _spellings(word):
+            for choice in expand_braces(_widened(spelled)) or ["*"]:
                 yield from (re.sub("[{}]", "", part) for part in {choice, *choice.split(",")} if part)
+
+
+def _spellings(word: str) -> Iterator[str]:
+    """With its escapes, and its plain classes and groups, read in each way."""
+    has_plain_classes = not re.search(r"\[.*\\", word[:4096])  # an escape could move a class's end
+    for text in {word.replace("\\", ""), word.replace("\\", "/")}:
+        for spelled in {text, _ONE_IN_CLASS.sub(r"\1", text)}:
+            simple = _PLAIN_CLASS.sub("?", spelled) if has_plain_classes else spelled
+            yield _PLAIN_GROUP.sub(lambda group: _AS_BRACES[group[1]] % group[2].replace("|", ","), simple)
+            yield _PLAIN_GROUP.sub(r"\1?\2?", simple)  # ripgrep knows no groups
+
+
+def _widened(glob: str) -> str:
+    """With one `*` for all from the first class or group to the last, whose ends the agents differ on."""
+    if not (odd := _ODD.search(glob)):
+        return glob
+    start, end = odd.start(), max(glob.rfind("]"), glob.rfind(")")) + 1
+    head, span, tail = glob[:start], glob[start:end], glob[end:]
+    if (
+        not span
+        or re.search(r"[{},]|/\.\.", span)
+        or ("/" in span and not re.fullmatch("[^{,]*/[^{,]*", head))
+    ):
+        return "*"
+    return f"{head}*{tail}"
 
 
 def matcher(globs: Iterable[str], folders: Iterable[str]) -> Callable[[str], bool]:
@@ -52,6 +78,7 @@ def matcher(globs: Iterable[str], folders: Iterable[str]) -> Callable[[str], boo
 def anchored(glob: str) -> Iterator[tuple[str, str]]:
     """Each folder in which a walk for `glob` may begin, with the glob below it; "" if nothing is wild."""
     choices = {glob, *(expand_braces(glob) or ["/**"]), glob.replace("\\", "/")}
+    choices |= {_ONE_IN_CLASS.sub(r"\1", choice) for choice in choices}
     for choice in sorted(choices) if len(choices) <= _MOST_READINGS else ["/**"]:
         wild = _WILD.search(choice)
         cut = choice.rfind("/", 0, wild.start()) + 1 if wild else len(choice)

@@ -30,6 +30,13 @@ def _takes_in(path: str, folder: str, call: ToolCall, scene: Scene) -> bool:
     return plants.ignored_env_file(scene.places, scene.environ) is None or _is_let_back_in(path)
 
 
+def gathered(folder: str, glob: str, hidden: Sequence[str], call: ToolCall, scene: Scene) -> str | None:
+    """A read by glob leaves `.env` out whatever the glob, unless the call says otherwise."""
+    if not call.unignored:
+        hidden = [path for path in hidden if path != scene.places.workspace + "/.env"]
+    return matched(folder, glob, hidden, call.cwd, names_only=False)
+
+
 def _is_let_back_in(path: str) -> bool:
     folder = path
     while folder != "/":

@@ -149,8 +149,10 @@ class _Disk:
 
     def _holding(self, use: Use, folder: str, glob: str) -> tuple[str, str] | None:
         call, found = self._call, None
-        if glob:
-            found = searches.matched(folder, glob, self._present, call.cwd, names_only=use == "list")
+        if glob and use == "gather":
+            found = searches.gathered(folder, glob, self._present, call, self._scene)
+        elif glob:
+            found = searches.matched(folder, glob, self._present, call.cwd, names_only=True)
         elif use != "list":
             found = searches.searched(folder, self._present, call, self._scene)
         if found is None:

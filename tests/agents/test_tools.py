@@ -119,6 +119,15 @@ def test_every_spelling_of_such_a_glob_is_known(project):
     assert verdicts(agent, "Grep", "glob", plain) == dict.fromkeys(plain)
 
 
+def test_a_group_or_an_escaped_bracket_closes_no_search_for_other_files(project):
+    plain = ["**/*.[jt]s?(x)", "*.+(js|ts)", "**/*.@(js|ts)", "src/!(a).js"]
+    plain += [r"app/\[id\]/*.tsx", r"**/\[a\]/\[b\]/*.{ts,tsx}", "app/[[]id]/**", "**/[[...slug]]/page.tsx"]
+    picking = ["*.@(js|env)", ".+(e|n|v)", "?(x).env", "*(a|.)env", ".!(a)", "[.]/.env", "[]./]env"]
+    picking += ["[a,.env,b]", r"[\].]env", "a/b,[]./]env", "**/[]./]env", "{a/,}[]./]env"]
+    expected = dict.fromkeys(plain) | dict.fromkeys(picking, "deny")
+    assert verdicts(Agent(project), "Grep", "glob", expected) == expected
+
+
 def test_the_env_file_is_spared_only_while_a_search_would_skip_it(project):
     agent = Agent(project)
     for text, verdict in (("!.github\n", None), ("a\r\n!.e*\r\n", "deny"), ("", None)):
@@ -139,6 +148,7 @@ def test_a_listing_may_not_name_what_a_hidden_folder_holds(project, name, tool, 
     agent, home = Agent(project, name), project.home
     hidden = [f"{home}/.ssh/*", f"{home}/**/id_*", f"{home}/.ss[h]/*", "../home/.ssh/*", "keys/id_ed25519"]
     hidden += ["{src,keys}/*", "*/../../home/*/*", "**/*", "*.PEM", "s*/*/*.pem", "!*.md", "/proc/self/*"]
+    hidden += ["[.][.]/home/.ssh/*"]
     assert verdicts(agent, tool, "pattern", hidden) == dict.fromkeys(hidden, "deny")
     plain = ["**/*.py", "src/**/*", ".env*", f"{home}/**/*.md", f"{project.workspace}/src/*", "/usr/lib/*"]
     assert verdicts(agent, tool, "pattern", plain) == dict.fromkeys(plain)
@@ -168,7 +178,9 @@ def test_a_read_by_glob_may_not_take_in_what_is_hidden(project):
     assert [glob for glob in hidden if verdict(glob, **unignored) != "deny"] == []
     plain = ["src", "**/*.md", "docs/**", "*.{js,ts}"]
     assert [glob for glob in plain if verdict(glob, **unignored)] == []
-    assert verdict(".") is None
+    assert [verdict(glob) for glob in (".", "*", "**/*", ".env", "keys/*")] == [*[None] * 3, "deny", "deny"]
+    # The user's settings can turn git's ignore rules off, and then only the default excludes keep it out.
+    assert verdict("**/*", useDefaultExcludes=False) == "deny"
 
 
 def test_gemini_without_ripgrep_may_search_only_as_git_grep_can(project):
