@@ -28,7 +28,8 @@ _RIPGREP_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/sbin") 
 # Of the expressions that JavaScript accepts, those that `git grep -E` is sure to accept too.
 _POSIX_EXPRESSION = re.compile(
     r"""(?: (?: [^\\\[{(|*+?^$\x00-\x1f] | \\[^\dbB<>`'\x00-\x1f]
-              | \[\^?+ (?:a-z|A-Z|0-9|[^\[\]\\\x00-\x1f-])++ -?\] | \[-\] )
+              | \[\^?+ (?: a-[a-z] | A-[A-Z] | [01]-[1-9] | \\[sdwSDW] | [^\[\]\\\x00-\x1f-] )++ -?\]
+              | \[-\] )
             (?: [*+?] | \{\d{1,2}(?:,\d{0,2})?\} )*+
           | [(|^$] | \\[bB] )*+""",
     re.VERBOSE,

@@ -187,6 +187,7 @@ def test_gemini_without_ripgrep_may_search_only_as_git_grep_can(project):
     project.write("~/.gemini/settings.json", '{"tools": {"useRipgrep": false}}')
     gemini = Agent(project, "gemini")
     plain = ["def main", r"class\s+\w+\(", r"\b(a|b)*c{1,3}$", "[a-zA-Z0-9_-]+", "[-]x", "[^/]*?", "é"]
+    plain += ["[a-f0-9]{32}", r"[\w-]+", r"[^\s]+", "[1-9A-F]"]
     assert verdicts(gemini, "grep_search", "pattern", plain) == dict.fromkeys(plain)
     for pattern in plain:
         assert project.host(shlex.join(["git", "grep", "-iE", pattern]), check=False).returncode == 1
