@@ -17,6 +17,7 @@ from gatekeeper.network.hosts import Refusal, refusal
 from gatekeeper.running.scene import Scene
 from gatekeeper.sandbox import survey
 from gatekeeper.sandbox.layout import nearest_grant
+from gatekeeper.sandbox.windows import spelled_within
 
 _PROCESS = re.compile(r"/proc/(?:self|thread-self|\d+)")
 _MOST_LINKS = 40
@@ -123,6 +124,9 @@ class _Disk:
         self._granted = _all_real(self._base.write)
         self._uncovered = [*self._granted, *_all_real(self._base.read)]
         self._hidden = [*scene.context.hidden, *_all_real(self._base.hide)]
+        if scene.drives.holding(self._places.workspace):  # as in a sandbox, the rest of that drive is hidden
+            self._hidden += scene.hidden_drives
+            self._uncovered.append(self._places.workspace)
 
     def block(self, use: Use, path: str, glob: str) -> Block | None:
         kind: Kind = "write" if use == "write" else "read"
@@ -140,10 +144,10 @@ class _Disk:
             return "it shows a process outside the sandbox", "Name the file itself."
         if within_any(path, self._scene.sealed):
             return "it is gatekeeper's own state", _DO_WITHOUT
+        on_drive = self._scene.drives.holding(path) is not None
         for hidden in self._hidden:
-            if within(path, hidden) and not any(
-                within(path, g) and within(g, hidden) for g in self._uncovered
-            ):
+            inside = spelled_within(path, [hidden]) if on_drive else within(path, hidden)
+            if inside and not any(within(path, g) and within(g, hidden) for g in self._uncovered):
                 return "the sandbox hides it", grant_fix(kind, path)
         return None
 
