@@ -6,6 +6,9 @@ from typing import Literal
 
 Kind = Literal["rule", "exec", "write", "read", "host", "socket", "env", "plant", "limit"]
 
+# How the reason of a plant ends, if the sweep could undo it.
+PUT_BACK, QUARANTINED = "it was put back", "it was moved to the quarantine"
+
 GRANT_FLAGS: dict[str, str] = {
     "write": "--allow-write",
     "read": "--allow-read",

@@ -1,4 +1,5 @@
-from gatekeeper.blocks import Block
+from gatekeeper.blocks import QUARANTINED, Block
+from gatekeeper.cli.show import describe_blocks
 from gatekeeper.log import CAPACITY, Bell, BlockLog
 
 
@@ -22,3 +23,9 @@ def test_a_repeat_folds_and_is_news_again():
     seen = log.since()[-1].serial
     log.add(block("a"), "", "run")
     assert [(entry.id, entry.count) for entry in log.since(seen)] == [(1, 2)]
+
+
+def test_a_plant_is_said_to_be_undone_only_if_it_was():
+    reasons = [f"git would run it; {QUARANTINED}", "it could not be checked or disarmed: no space"]
+    rows = describe_blocks([Block("plant", "hook", "", reason, "look") for reason in reasons])
+    assert [row.split()[0] for row in rows[::2]] == ["undid", "found"]

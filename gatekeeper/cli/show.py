@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gatekeeper.blocks import Block
+from gatekeeper.blocks import PUT_BACK, QUARANTINED, Block
 from gatekeeper.policy.model import Decision, Profile, Segment
 from gatekeeper.text import shorten, visible
 
@@ -24,14 +24,19 @@ def describe_blocks(blocks: Sequence[Block]) -> list[str]:
             shown += 1
             target, segment = shorten(block.target, 300), shorten(block.segment, 120)
             where = f" in `{segment}`" if segment and block.segment != block.target else ""
-            verb = "undid" if block.kind == "plant" else "blocked"
             rows += [
-                f"{verb} {block.kind} {target}{where}: {visible(block.reason)}",
+                f"{_verb(block)} {block.kind} {target}{where}: {visible(block.reason)}",
                 f"  fix: {visible(block.fix)}",
             ]
     if shown < len(blocks):
         rows.append(f"and {len(blocks) - shown} more; see `gatekeeper log`")
     return rows
+
+
+def _verb(block: Block) -> str:
+    if block.kind != "plant":
+        return "blocked"
+    return "undid" if block.reason.endswith((PUT_BACK, QUARANTINED)) else "found"
 
 
 @lru_cache(maxsize=16)  # most segments of a line have the same sandbox

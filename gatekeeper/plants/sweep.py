@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import cached_property
 
-from gatekeeper.blocks import Block, grant_fix
+from gatekeeper.blocks import PUT_BACK, QUARANTINED, Block, grant_fix
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.files import within_any
 from gatekeeper.places import Places
@@ -250,7 +250,7 @@ class Sweep:
         elif old is not None:
             disk.put(path, old)
             self._files[path] = disk.read(path)
-            self._report(path, f"{verdict.reason}; it was put back", grant_fix("write", guard or path))
+            self._report(path, f"{verdict.reason}; {PUT_BACK}", grant_fix("write", guard or path))
 
     def _is_being_written(self, path: str, new: Entry | None) -> bool:
         """An empty file does nothing yet, so its judgement can wait for its content."""
@@ -343,7 +343,7 @@ class Sweep:
 
     def _undo(self, path: str, reason: str, instead: Entry | None = None) -> Entry | None:
         fix = quarantine.way_back(quarantine.take(self._places, path, reason))
-        self._report(path, f"{reason}; it was moved to the quarantine", fix)
+        self._report(path, f"{reason}; {QUARANTINED}", fix)
         if instead is None or instead.data is None:
             return None
         disk.put(path, instead)
