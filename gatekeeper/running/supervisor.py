@@ -21,7 +21,7 @@ from gatekeeper.sandbox.process import Process
 from gatekeeper.sandbox.spawn import Launch
 
 TICK = 0.1  # seconds between looks at what the host has changed
-_COVER_ATTEMPTS = 8
+_COVER_ATTEMPTS = 32
 _GRACE = 2.0  # seconds between SIGTERM and SIGKILL
 
 

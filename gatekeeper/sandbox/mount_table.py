@@ -10,6 +10,8 @@ from typing import NamedTuple
 from gatekeeper.files import within
 
 _ESCAPE = re.compile(r"\\([0-7]{3})")
+# What bwrap's `--dev` binds from the host.
+_NODES = {f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty", "console")}
 
 
 class Mount(NamedTuple):
@@ -66,10 +68,9 @@ def strays(host: Sequence[Mount], inside: Sequence[Mount], bound: Iterable[str])
     """
     explained = dict(_binding(tuple(host), tuple(bound)))
     devices = {mount.device for mount in host}
-    of_nodes = {mount.device for mount in host if within(mount.place, "/dev")}  # bwrap binds a few itself
     found = []
     for mount in inside:
-        if mount.device in devices and not (mount.device in of_nodes and within(mount.place, "/dev")):
+        if mount.device in devices and mount.place not in _NODES:
             key = mount.place.lower(), mount.device, mount.root.lower()
             explained[key] = explained.get(key, 0) - 1
             if explained[key] < 0:
@@ -82,10 +83,12 @@ def _binding(host: tuple[Mount, ...], paths: tuple[str, ...]) -> Counter[tuple[s
     """The mounts that come of binding `paths`, each by its place, device and root."""
     made: Counter[tuple[str, str, str]] = Counter()
     for path in paths:
+        tops = set()  # one of these is made, however many of the host's mounts lead to it
         for mount in host:
             if within(path, mount.place):
                 root = "/" if mount.kind in ("nfs", "nfs4") else mount.on_device(path)  # NFS never tells
-                made[path.lower(), mount.device, root.lower()] += 1
+                tops.add((path.lower(), mount.device, root.lower()))
             elif within(mount.place, path):
                 made[mount.place.lower(), mount.device, mount.root.lower()] += 1
+        made.update(tops)
     return made

@@ -84,6 +84,8 @@ HOST = """\
         ("/home", "8:2 /@home /home", []),
         ("/net/w", "0:6 / /net/w", []),
         ("/home/u/w", "0:5 /null /dev/null", []),
+        ("/home/u/w", "8:1 /dev/null /dev/null", []),
+        ("/home/u/w", "0:5 /disk /dev/disk", ["/dev/disk"]),
         ("/home/u/w", "0:99 / /home/u/.ssh", []),
         ("/home/u/w", "8:2 /@home/u /home/u/w", ["/home/u/w"]),
         ("/home/u/w", "8:2 /@home/u/.ssh /home/u/.ssh", ["/home/u/.ssh"]),
@@ -94,6 +96,24 @@ HOST = """\
 def test_which_mounts_are_strays(bound, added, found):
     inside = parse(f"{HOST}9 1 {added} rw - any any rw\n".encode())
     assert strays(parse(HOST.encode()), inside, ["/", bound]) == found
+
+
+def test_a_link_cannot_lead_a_mount_to_the_hosts_shared_memory(make_project):
+    project = make_project(service=False)
+    setup = "mount -t tmpfs shm /dev/shm; mkdir -p /dev/shm/bin ../outside/a/bin"
+    code = SWAPPING.replace('"../home"', 'os.path.relpath("/dev/shm", "../outside")')
+    start = f"PYTHONPATH={CHECKOUT} {sys.executable} -c {shlex.quote(code)}"
+    line = f"{start} run --allow-write ../outside/a/bin 'touch /dev/shm/bin/x'; echo $?; ls /dev/shm/bin"
+    assert with_mounts(project, setup, line).stdout == "125\n"
+    assert with_mounts(project, setup, "touch ../outside/a/bin/x; ls /dev/shm/bin").stdout == "x\n"
+
+
+def test_devices_can_be_granted(make_project):
+    project = make_project(service=False)
+    setup = "mount -t tmpfs shm /dev/shm; mkdir /dev/shm/out"
+    grants = "--allow-write /dev/shm/out --allow-write /dev/zero --allow-write /dev/pts"
+    done = with_mounts(project, setup, f"{COMMAND} run {grants} 'touch /dev/shm/out/x'; ls /dev/shm/out")
+    assert done.stdout == "x\n", done.stderr
 
 
 @pytest.mark.parametrize("watch", ["true", "false"])
@@ -188,3 +208,13 @@ def test_tmp_may_be_a_link(make_project, tmp, left):
     done = with_mounts(project, LINKED_TMP, f"{COMMAND} run 'sh job'; {show}")
     assert done.stdout == f"ran\n{left}\n", done.stderr
     assert "planted" in with_mounts(project, LINKED_TMP, f"sh job; {show}").stdout
+
+
+def test_a_folder_that_is_bound_onto_itself_explains_no_second_mount():
+    host = HOST + "5 2 8:2 /@home/u /home/u rw - btrfs /dev/sda2 rw\n"
+    hooks = "9 1 8:2 /@home/u/hooks /home/u/hooks rw - btrfs /dev/sda2 rw\n"
+    found = [
+        strays(parse(host.encode()), parse((host + hooks * times).encode()), ["/", "/home/u/hooks"])
+        for times in (1, 2)
+    ]
+    assert found == [[], ["/home/u/hooks"]]

@@ -94,3 +94,20 @@ def test_a_command_is_ended_only_if_a_new_store_cannot_be_covered(make_project, 
         done = run_interrupted(project, "remount._inside", "sh job", before, after, times)
     assert done.returncode == status, done.stderr
     assert ("could not be covered again" in done.stderr) == bool(status)
+
+
+FAILING = """
+from gatekeeper.sandbox import box
+from gatekeeper.service.client import main
+def fail(*_):
+    raise OSError(5, "made to fail")
+box.{} = fail
+main()"""
+
+
+@pytest.mark.parametrize("step", ["freeze_mounts", "mount_table.strays", "_init_pid"])
+def test_nothing_runs_when_a_step_of_the_start_fails(guarded, step):
+    start = shlex.join([sys.executable, "-c", FAILING.format(step), "run", "sh job"])
+    done = guarded.host(f"PYTHONPATH={CHECKOUT} {start}", check=False)
+    assert (done.returncode, guarded.path("ran").exists()) == (125, False)
+    assert "made to fail" in done.stderr
