@@ -15,7 +15,7 @@ from functools import partial
 
 from gatekeeper.errors import SandboxUnavailable
 from gatekeeper.sandbox import kernel, mount_table, seccomp, spawn, survey
-from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, unavailable
+from gatekeeper.sandbox.diagnose import OTHER_SUPERVISOR, older_than, unavailable
 from gatekeeper.sandbox.layout import OURS, Layout, mount_arguments
 from gatekeeper.sandbox.loopback import Loopback
 from gatekeeper.sandbox.process import Process, shell_status
@@ -228,26 +228,34 @@ class Box(Process):
         poller = select.poll()
         for fd in (control.fileno(), exited, *([listener.fd] if listener else [])):
             poller.register(fd, select.POLLIN)
-        answer = self.confinement.watcher.answer
         try:
             while True:
                 for fd, events in poller.poll():
-                    if listener and fd == listener.fd and events & select.POLLIN:
-                        if trap := listener.receive():
-                            call = names[trap.number]
-                            if not self._admitted and call == "execve" and trap.pid == _init_pid(info):
-                                self._admit(bwrap, trap.pid, control)
-                            if self._failures and not self._admitted:  # the watcher expects one bwrap
-                                listener.proceed(trap)
-                            else:
-                                answer(listener, trap, call)
+                    if listener and fd == listener.fd:
+                        if events & select.POLLIN:
+                            self._answer(listener, names, bwrap, info, control)
+                        elif events != select.POLLERR:  # alone, it says that a signal cut the poll short
+                            poller.unregister(fd)
                     elif fd == exited:
                         if not _readable(control):
                             return
-                    elif fd != control.fileno() or not self._hear(bwrap, control, info):
+                    elif not self._hear(bwrap, control, info):
                         poller.unregister(fd)
         finally:
             os.close(exited)
+
+    def _answer(
+        self, listener: Listener, names: dict[int, str], bwrap: int, info: int, control: socket.socket
+    ) -> None:
+        if not (trap := listener.receive()):
+            return
+        call = names[trap.number]
+        if not self._admitted and call == "execve" and trap.pid == _init_pid(info):
+            self._admit(bwrap, trap.pid, control)
+        if self._failures and not self._admitted:  # the watcher expects one bwrap
+            listener.proceed(trap)
+        else:
+            self.confinement.watcher.answer(listener, trap, call)
 
     def _admit(self, bwrap: int, init: int, control: socket.socket) -> None:
         """Let the command run, if bwrap has mounted what we meant.
@@ -338,7 +346,7 @@ def _check_limits(launch: Launch) -> None:
         raise SandboxUnavailable(
             "`processes` cannot be enforced: the kernel exempts root. Use an ordinary user, or drop it."
         )
-    if tuple(int(part) for part in os.uname().release.split("-")[0].split(".")[:2]) < (5, 14):
+    if older_than(os.uname().release, 5, 14):
         raise SandboxUnavailable(
             "`processes` cannot be enforced: before Linux 5.14 it counts all of the user's. Drop the limit."
         )

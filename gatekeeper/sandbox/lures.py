@@ -32,8 +32,9 @@ class Lures:
         fds = {}
         for path in paths:
             if _is_mask(root, path):
-                os.utime(root + path, (0, 0), follow_symlinks=False)
-                fds[path] = os.open(root + path, os.O_PATH | os.O_NOFOLLOW)
+                with contextlib.suppress(OSError):  # the mask has gone since, and so nothing is to be noticed
+                    os.utime(root + path, (0, 0), follow_symlinks=False)
+                    fds[path] = os.open(root + path, os.O_PATH | os.O_NOFOLLOW)
         self._fds = fds  # at once, since another thread calls `taken`
 
     def taken(self) -> list[str]:

@@ -154,7 +154,8 @@ def _descriptors() -> dict[int, int]:
         except OSError:  # closed; the next file that we opened would take its place
             posix.set_inheritable(posix.open("/dev/null", posix.O_RDWR), True)
     fds = {}
-    for number in sorted(map(int, posix.listdir("/dev/fd")))[:200]:
+    listing = "/dev/fd" if posix.access("/dev/fd", posix.F_OK) else "/proc/self/fd"
+    for number in sorted(map(int, posix.listdir(listing)))[:200]:
         try:
             if posix.get_inheritable(number):
                 fds[number] = number

@@ -226,3 +226,11 @@ def test_a_full_output_device_is_an_error(project):
     with open("/dev/full", "w") as full:
         done = project.cli("rules", "list", stdout=full, stderr=subprocess.PIPE)
     assert sensible(done) == 2 and "No space" in done.stderr
+
+
+def test_a_dev_folder_with_no_fd(make_project):
+    frame = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/dev", "--dev-bind", "/dev/null", "/dev/null"]
+    done = make_project(service=False).host(
+        shlex.join([*frame, *GATEKEEPER, "check", "git push"]), check=False
+    )
+    assert sensible(done) == 3
