@@ -3,6 +3,7 @@
 Exit status: 0 if commands can run confined, else 1."""
 
 import argparse
+import contextlib
 import os
 import subprocess
 import sys
@@ -17,7 +18,8 @@ from gatekeeper.engine import Engine, Request, Result
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.files import within
 from gatekeeper.places import Places
-from gatekeeper.policy.model import Flags
+from gatekeeper.policy.model import Flags, Profile
+from gatekeeper.sandbox import survey
 from gatekeeper.text import visible
 
 Finding = tuple[str, str]  # "ok", "warn" or "FAIL", and what was found
@@ -73,9 +75,10 @@ def _workspace(places: Places) -> Finding:
 
 def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> Iterator[Finding]:
     try:
-        watch = policy.load(places, flags).base.watch
+        base = policy.load(places, flags).base
     except GatekeeperError:
-        watch = True
+        base = Profile()
+    watch = base.watch
     try:
         result, seen = _probe(engine, places, caller, watch)
     except GatekeeperError as error:
@@ -84,7 +87,8 @@ def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> It
     if not result.ran:
         yield "FAIL", "sandbox: the managed policy refuses the test command, so nothing was tested"
         return
-    versions = f"{_bwrap_version()}, Linux {os.uname().release}, Python {sys.version.split()[0]}"
+    bwrap = _bwrap_version(places, base, caller)
+    versions = f"{bwrap}, Linux {os.uname().release}, Python {sys.version.split()[0]}"
     yield "ok", f"sandbox: starts ({versions})"
     layers = {
         "the disk is read-only": "writable" not in seen and result.status != 0,
@@ -118,11 +122,11 @@ def _probe(engine: Engine, places: Places, caller: Caller, watch: bool) -> tuple
         return result, set(output.read().decode(errors="replace").split())
 
 
-def _bwrap_version() -> str:
-    try:
-        done = subprocess.run(
-            ["bwrap", "--version"], env={"PATH": os.defpath}, capture_output=True, text=True
-        )
-    except OSError:
-        return "bubblewrap"
-    return done.stdout.strip()
+def _bwrap_version(places: Places, base: Profile, caller: Caller) -> str:
+    """Of the one that a run takes: the first on PATH that no command could have written."""
+    workspace = [places.workspace] if places.named or not within(places.home, places.workspace) else []
+    writable = [os.path.realpath(path) for path in ("/tmp", places.tool_cache, *workspace, *base.write)]
+    if path := survey.system_program("bwrap", caller.environ, writable):
+        with contextlib.suppress(OSError):
+            return subprocess.run([path, "--version"], env={}, capture_output=True, text=True).stdout.strip()
+    return "bubblewrap"

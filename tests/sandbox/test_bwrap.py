@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import sys
 
 import pytest
@@ -218,3 +219,11 @@ def test_a_folder_that_is_bound_onto_itself_explains_no_second_mount():
         for times in (1, 2)
     ]
     assert found == [[], ["/home/u/hooks"]]
+
+
+def test_doctor_names_the_version_of_the_bwrap_that_runs(project):
+    for folder, version in ((project.workspace, "planted"), (project.outside, "chosen")):
+        script = f'[ "$1" = --version ] && exec echo bubblewrap {version}\nexec {shutil.which("bwrap")} "$@"'
+        project.write(folder / "bwrap", f"#!/bin/bash\n{script}\n", 0o755)
+    path = f"{project.workspace}:{project.outside}:{project.env['PATH']}"
+    assert "starts (bubblewrap chosen," in project.cli("doctor", env={"PATH": path}).stdout
