@@ -7,6 +7,9 @@ import pytest
 from gatekeeper.shell import ParseError, late_commands, parse
 from tests.shell.referee import programs
 
+# Before 5.2, bash rejects a few forms that later ones run, and checks `$( )` only when it runs it.
+OLD_BASH = subprocess.run(["bash", "-c", "((BASH_VERSINFO * 100 + BASH_VERSINFO[1] < 502))"]).returncode == 0
+
 # Every marker of a row runs, unless it is m9, which is data.
 RUNS = [
     "m1; m2 && m3 | m4 |& m5 & wait\n\n! m6 || m7",
@@ -37,6 +40,8 @@ RUNS = [
 
 @pytest.mark.parametrize("line", RUNS)
 def test_the_listed_markers_are_those_that_bash_runs(bench, line):
+    if OLD_BASH and not bash_accepts(line):
+        pytest.skip("this version of bash rejects it")
     listed = {command.words[0].value for command in parse(line).commands if command.words}
     markers = {name for name in listed if name.startswith("m")}
     assert markers == bench.run(line)
@@ -228,7 +233,7 @@ def bash_accepts(line):
 @pytest.mark.parametrize("line", INCOMPLETE + WRONG)
 @pytest.mark.parametrize("interactive", [False, True])
 def test_errors_say_whether_more_input_could_help(line, interactive):
-    assert not bash_accepts(line), "the row is wrong"
+    assert not bash_accepts(line) or (OLD_BASH and "$(" in line), "the row is wrong"
     with pytest.raises(ParseError) as caught:
         parse(line, interactive=interactive)
     assert caught.value.incomplete == (line in INCOMPLETE)
