@@ -111,9 +111,15 @@ def test_a_more_confined_caller_gains_nothing(project, kind):
 
 @pytest.mark.parametrize(
     ("name", "flags", "accepted"),
-    [("maps", os.O_RDONLY, True), ("maps", os.O_PATH, False), ("status", 0, False)],
+    [
+        ("maps", os.O_RDONLY, os.geteuid() != 0),
+        ("fdinfo/0", os.O_RDONLY, os.geteuid() == 0),
+        ("maps", os.O_PATH, False),
+        ("fdinfo/0", os.O_PATH, False),
+        ("status", os.O_RDONLY, False),
+    ],
 )
-def test_only_our_maps_opened_for_reading_prove_a_caller(name, flags, accepted):
+def test_only_one_file_of_ours_opened_for_reading_proves_a_caller(name, flags, accepted):
     ours, theirs = socket.socketpair()
     proof = os.open(f"/proc/self/{name}", flags)
     with ours, theirs:

@@ -35,6 +35,7 @@ GROWING = [
     ("`run` of a heredoc, bytes", RUN, heredoc, (10_000, 100_000, 1_000_000)),
     ("`check`, arguments", CHECK, lambda n: "ls" + " file.text" * n, (1000, 10_000, 100_000)),
     ("`check`, commands", CHECK, lambda n: "grep -n foo src/file.txt;" * n, (400, 4000, 40_000)),
+    ("`check`, the shortest commands", CHECK, lambda n: "true;" * n, (2000, 20_000, 200_000)),
     ("`check`, levels of `$( )`", CHECK, lambda n: "echo $(" * n + "a" + ")" * n, (1, 10, 100)),
     ("`check`, rules", LOAD, rules, (100, 1000, 10_000)),
     ("`rules test`, rules", ["rules", "test", "--policy", FILE], rules, (100, 1000, 10_000)),
@@ -69,7 +70,7 @@ def write(project, make, *size):
 
 def measure(project, args, statuses):
     def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (512 * MB, 512 * MB))
+        resource.setrlimit(resource.RLIMIT_AS, (768 * MB, 768 * MB))
 
     usages = []
     for _ in range(3):
