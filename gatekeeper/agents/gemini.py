@@ -26,12 +26,13 @@ _USER_TIER, _ADMIN_TIER = 4, 5  # from its reference on the policy engine
 _HEADER = "# Written by `gatekeeper install`."
 _RIPGREP_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/usr/sbin", "/sbin")  # it trusts no other
 # Of the expressions that JavaScript accepts, those that `git grep -E` is sure to accept too.
+# Atomic groups, since before Python 3.11.5 a possessive group keeps the text of a turn that failed.
 _POSIX_EXPRESSION = re.compile(
-    r"""(?: (?: [^\\\[{(|*+?^$\x00-\x1f] | \\[^\dbB<>`'\x00-\x1f]
-              | \[\^?+ (?: a-[a-z] | A-[A-Z] | [01]-[1-9] | \\[sdwSDW] | [^\[\]\\\x00-\x1f-] )++ -?\]
-              | \[-\] )
-            (?: [*+?] | \{\d{1,2}(?:,\d{0,2})?\} )*+
-          | [(|^$] | \\[bB] )*+""",
+    r"""(?>(?: (?: [^\\\[{(|*+?^$\x00-\x1f] | \\[^\dbB<>`'\x00-\x1f]
+                 | \[\^?+ (?>(?: a-[a-z] | A-[A-Z] | [01]-[1-9] | \\[sdwSDW] | [^\[\]\\\x00-\x1f-] )+) -?\]
+                 | \[-\] )
+               (?>(?: [*+?] | \{\d{1,2}(?:,\d{0,2})?\} )*)
+             | [(|^$] | \\[bB] )*)""",
     re.VERBOSE,
 )
 

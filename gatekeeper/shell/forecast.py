@@ -14,7 +14,7 @@ _DATA = re.compile(
 )
 _COMMAND_START = re.compile(r"[;&|\n(](?=[ \t]*+(?!(?:fi|done|esac)\b)[^\s;&|(){}])")
 # A reserved word opens only where a command may begin: `echo do it` opens nothing.
-_MARK = re.compile(r"\(\(?|[;&|\n](?:[ \t]*+(?:then|\{|if|do)(?=\s))++|\)|\}|fi\b|done\b")
+_MARK = re.compile(r"\(\(?|[;&|\n](?:[ \t]*+(?:then|\{|if|do)(?=\s))+|\)|\}|fi\b|done\b")
 _OPENER = re.compile(r"\(+|\{|if|do\b")
 
 
