@@ -21,6 +21,7 @@ from gatekeeper.shell import MAX_LENGTH
 from gatekeeper.shell.model import ParseError
 
 _OPENING = 32 << 10  # characters
+_MOST_IN_OPENING = 7_000  # commands; judging more would itself delay the parser's refusals
 _SPLIT_IT = "Split the line into smaller commands, or put the text in a file."
 
 
@@ -64,6 +65,8 @@ def _decide_or_refuse(line: str, policy: Policy, context: Context) -> Decision:
 def _try_opening(line: str, policy: Policy, context: Context) -> None:
     """Raise TooMuch if a long line's beginning is past a limit by itself, before the rest costs seconds."""
     if not 2 * _OPENING < len(line) <= MAX_LENGTH:
+        return
+    if sum(map(line[:_OPENING].count, ";\n&|")) > _MOST_IN_OPENING:
         return
     ends = (line.rfind(mark, _OPENING // 2, _OPENING) for mark in "\n; $")
     with suppress(ParseError):  # the cut fell inside a quote or a compound command

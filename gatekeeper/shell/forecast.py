@@ -25,7 +25,7 @@ class Forecast(NamedTuple):
 
 def forecast(text: str) -> Forecast:
     code = _DATA.sub("_", text)
-    marks = _MARK.findall(code)
+    marks = _MARK.findall(code) if _OPENER.search(code) else []
     levels = {mark: "+" * len(_OPENER.findall(mark)) or " " * ("then" not in mark) for mark in set(marks)}
     runs = "".join(map(levels.__getitem__, marks)).split()
     return Forecast(len(_COMMAND_START.findall(code)), max(map(len, runs), default=0))

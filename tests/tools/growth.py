@@ -1,4 +1,4 @@
-"""The figures of docs/limits.md: `python -m tests.tools.growth`. It takes a few minutes.
+"""The figures of docs/limits.md: `python -m tests.tools.growth [refused]`. It takes a few minutes.
 
 Each is the median of three whole processes, with no service, under a cap on the address space.
 """
@@ -8,6 +8,7 @@ import os
 import resource
 import statistics
 import subprocess
+import sys
 import tempfile
 
 from tests.project import Project
@@ -85,12 +86,12 @@ def measure(project, args, statuses):
     return f"{seconds:.2f} s, {statistics.median(usage.ru_maxrss for usage in usages) / 1024:.0f} MB"
 
 
-def main():
+def main(refusals_only):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as root:
         project = Project(root, service=False)
         write(project, lambda: "ls")
         print(f"| `check ls` | {measure(project, CHECK, [0])} |", flush=True)
-        for name, args, make, sizes in GROWING:
+        for name, args, make, sizes in () if refusals_only else GROWING:
             cells = []
             for size in sizes:
                 write(project, make, size)
@@ -103,4 +104,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] == ["refused"])
