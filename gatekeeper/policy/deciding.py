@@ -20,7 +20,7 @@ from gatekeeper.policy.walk import Walk
 from gatekeeper.shell import MAX_LENGTH
 from gatekeeper.shell.model import ParseError
 
-_OPENING = 32 << 10  # characters
+_OPENINGS = (2 << 10, 32 << 10)  # characters
 _MOST_IN_OPENING = 7_000  # commands; judging more would itself delay the parser's refusals
 _SPLIT_IT = "Split the line into smaller commands, or put the text in a file."
 
@@ -47,7 +47,8 @@ def decide(line: str, policy: Policy, context: Context) -> Decision:
 
 def _decide_or_refuse(line: str, policy: Policy, context: Context) -> Decision:
     try:
-        _try_opening(line, policy, context)
+        for size in _OPENINGS:
+            _try_opening(line, size, policy, context)
         return _decide(line, policy, context)
     except ParseError as error:
         if not error.limit:
@@ -62,13 +63,13 @@ def _decide_or_refuse(line: str, policy: Policy, context: Context) -> Decision:
     return _unread(line, Ruling("deny", cause, fix=_SPLIT_IT), "limit", policy, context)
 
 
-def _try_opening(line: str, policy: Policy, context: Context) -> None:
+def _try_opening(line: str, size: int, policy: Policy, context: Context) -> None:
     """Raise TooMuch if a long line's beginning is past a limit by itself, before the rest costs seconds."""
-    if not 2 * _OPENING < len(line) <= MAX_LENGTH:
+    if not 2 * size < len(line) <= MAX_LENGTH:
         return
-    if sum(map(line[:_OPENING].count, ";\n&|")) > _MOST_IN_OPENING:
+    if sum(map(line[:size].count, ";\n&|")) > _MOST_IN_OPENING:
         return
-    ends = (line.rfind(mark, _OPENING // 2, _OPENING) for mark in "\n; $")
+    ends = (line.rfind(mark, size // 2, size) for mark in "\n; $")
     with suppress(ParseError):  # the cut fell inside a quote or a compound command
         _decide(line[: next((end for end in ends if end > 0), 0)], policy, context)
 
