@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from gatekeeper.files import within
+
 MANAGED_POLICY = "/etc/gatekeeper/policy.toml"
 
 
@@ -40,6 +42,11 @@ class Places:
             cache=ours("XDG_CACHE_HOME", ".cache"),
             named=named,
         )
+
+    @property
+    def workspace_writable(self) -> bool:
+        """`/` and the home folder become writable only when they are named."""
+        return self.named or not within(self.home, self.workspace)
 
     @cached_property
     def project_name(self) -> str:

@@ -192,7 +192,7 @@ class _Disk:
     def _is_ordinary(self, path: str) -> bool:
         places = self._places
         if within(path, places.workspace) and places.workspace != self._tmp:
-            return self._scene.workspace_writable
+            return self._scene.places.workspace_writable
         # /tmp does not make a home folder inside it writable.
         return within(path, self._tmp) and (places.home == self._tmp or not within(path, places.home))
 

@@ -16,7 +16,6 @@ from gatekeeper.caller import Caller
 from gatekeeper.cli import options
 from gatekeeper.engine import Engine, Request, Result
 from gatekeeper.errors import GatekeeperError
-from gatekeeper.files import within
 from gatekeeper.places import Places
 from gatekeeper.policy.model import Flags, Profile
 from gatekeeper.sandbox import survey
@@ -65,7 +64,7 @@ def _policy(places: Places, flags: Flags) -> Iterator[Finding]:
 
 def _workspace(places: Places) -> Finding:
     path = places.workspace
-    if within(places.home, path) and not places.named:
+    if not places.workspace_writable:
         return "warn", f"workspace: {path} stays read-only. Change to a project's folder."
     # Root may write anything outside, but has no capabilities inside.
     if not os.access(path, os.W_OK) or (os.geteuid() == 0 and os.stat(path).st_uid != 0):
@@ -124,7 +123,7 @@ def _probe(engine: Engine, places: Places, caller: Caller, watch: bool) -> tuple
 
 def _bwrap_version(places: Places, base: Profile, caller: Caller) -> str:
     """Of the one that a run takes: the first on PATH that no command could have written."""
-    workspace = [places.workspace] if places.named or not within(places.home, places.workspace) else []
+    workspace = [places.workspace] if places.workspace_writable else []
     writable = [os.path.realpath(path) for path in ("/tmp", places.tool_cache, *workspace, *base.write)]
     if path := survey.system_program("bwrap", caller.environ, writable):
         with contextlib.suppress(OSError):

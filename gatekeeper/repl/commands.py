@@ -195,7 +195,7 @@ def _sandbox(repl: "Repl", _: str) -> int:
             ("key", f"{key:<12}"), f"{wording.short_path(value, places):<24}", ("faint", f" ({where})")
         )
 
-    show("workspace", places.workspace, "writable" if scene.workspace_writable else "read-only")
+    show("workspace", places.workspace, "writable" if scene.places.workspace_writable else "read-only")
     for key in ("unmatched", "audit", *SANDBOX):
         settings = [setting for setting in loaded.settings if setting.key == key]
         if not settings and key not in ("remote", "venv", "registries"):

@@ -106,7 +106,7 @@ class Repl:
         with self._reporting():
             scene = session.engine.scene(session.request(Typed("")))
             notes = [*scene.policy.notes, *filter(None, [trouble])]
-            if not scene.workspace_writable:
+            if not scene.places.workspace_writable:
                 notes.append("this is no project, so it is read-only. Open gatekeeper in a project's folder.")
             for note in notes:
                 screen.fact("note: ", note, "warning")

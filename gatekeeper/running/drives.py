@@ -45,7 +45,7 @@ def refuse_exposed(scene: Scene, layout: Layout, hidden: Iterable[str]) -> None:
 def warning(scene: Scene, layout: Layout) -> str | None:
     """What to tell the caller if another spelling would reach a protected path."""
     protected = [path for path, access in layout.mounts.items() if access == "protect"]
-    workspace = [scene.places.workspace] if scene.workspace_writable else []
+    workspace = [scene.places.workspace] if scene.places.workspace_writable else []
     for path in filter(scene.drives.holding, (*workspace, *protected)):
         return (
             f"warning: {visible(path)} is on a Windows drive, where a command can change protected files, "

@@ -77,7 +77,7 @@ class Sandboxes:
         self._opened = False
         places = scene.places
         self._tmp = os.path.realpath("/tmp")
-        self._roots = [self._tmp, *([places.workspace] if scene.workspace_writable else [])]
+        self._roots = [self._tmp, *([places.workspace] if scene.places.workspace_writable else [])]
         self._granted = self._followed(path for profile in profiles for path in profile.write)
         self._writable = [*self._roots, places.tool_cache, *filter(_below_the_system, self._granted)]
 
@@ -143,9 +143,9 @@ class Sandboxes:
                 with contextlib.suppress(OSError):
                     os.makedirs(folder, mode=0o700, exist_ok=True)
         # /tmp does not make a home folder inside it writable, though a workspace around it does.
-        around_home = scene.workspace_writable and within(places.home, places.workspace)
+        around_home = scene.places.workspace_writable and within(places.home, places.workspace)
         read_only = [] if around_home or places.home in self._roots else [places.home]
-        read_only += [] if scene.workspace_writable or places.workspace == "/" else [places.workspace]
+        read_only += [] if scene.places.workspace_writable or places.workspace == "/" else [places.workspace]
         ours = [places.config, places.cache, *scene.policy.files, *filter(None, [scene.policy.audit])]
         return Wanted(
             read_only=survey.existing(read_only),

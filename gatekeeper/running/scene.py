@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gatekeeper.caller import Caller
-from gatekeeper.files import within
 from gatekeeper.locate import runtime_folder
 from gatekeeper.places import Places
 from gatekeeper.policy import Policy
@@ -29,11 +28,6 @@ class Scene:
     @property
     def environ(self) -> Mapping[str, str]:
         return self.caller.environ
-
-    @property
-    def workspace_writable(self) -> bool:
-        """`/` and the home folder become writable only when they are named."""
-        return self.places.named or not within(self.places.home, self.places.workspace)
 
     @cached_property
     def sealed(self) -> tuple[str, ...]:
