@@ -88,6 +88,18 @@ bash -rcfile x -c mark
 bash -n +o noexec <<< mark
 bash + <<< mark
 for o in -c; do for p in -x $o; do bash $p mark; done; done
+echo "-c 'mark a'" | xargs bash
+echo -c mark > f; xargs -a f -L1 nice sh
+echo -c mark > f; xargs -n1 -n2 bash < f
+echo errexit -c mark > f; cat f | xargs bash -o
+echo -c > f; cat f | xargs -I{} bash {} mark
+echo -c mark > f; bash $(cat f) x
+echo -c > f; bash "$(cat f)" -e mark
+echo errexit -c mark > f; bash -o $(cat f) -c :
+f() { bash "$@"; }; f -c mark
+for p in x ""; do bash $p -c mark; done
+for p in x +c; do bash $p mark; done
+: > ./-c; bash ?c mark
 trap -- '-x; mark' EXIT
 env -S 'env\_mark'
 env -S '-u x mark'
@@ -141,6 +153,16 @@ def test_what_runs_the_marker_since_bash_5_3_is_not_allowed(world, line):
         "bash --rcfile ./env.sh",
         'bash -euo pipefail "$script" -c',
         "cat build.sh | bash -n",
+        "cat list | xargs bash script.sh",
+        "git ls-files '*.sh' | xargs bash -n",
+        "git ls-files '*.sh' | xargs -n 1 -P4 timeout 60 bash",
+        "cat list | xargs -I{} bash {}",
+        "find . -name '*.sh' | xargs bash",
+        "find . -name '*.sh' -exec bash {} fast \\;",
+        'find "$dir" -exec sh {} +',
+        'bash "$dir/x.sh" "$a"; bash $(dirname $0)/x.sh -v; bash *.sh',
+        'bash -o "$option" x.sh; bash -- $script "$a"',
+        "for f in tests/*; do bash $f -v a; done",
         "env -S 'python3 -u' tool.py",
         "ls | xargs -i -l1 wc {}",
         "find . -exec wc {} + -exec ls {} \\;",
