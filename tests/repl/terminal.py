@@ -10,6 +10,9 @@ from tests.project import GATEKEEPER
 
 CTRL_C, CTRL_D, CTRL_G, CTRL_O, CTRL_R, CTRL_U = "\x03", "\x04", "\x07", "\x0f", "\x12", "\x15"
 UP, DOWN, RIGHT = "\x1b[A", "\x1b[B", "\x1b[C"
+TAKEN = b"\x1b[?25h\x1b[?2004l"  # the prompt's last frame ends so; a redraw after a resize does not
+# A terminal may hand output over in any pieces. Small ones make a test that assumes otherwise fail always.
+PIECE = 7
 PROMPT = re.compile(r"\S+( \[\d+\])? \$")
 
 
@@ -57,16 +60,23 @@ class Terminal:
             self.screen.write_process_input = self.child.send
         self.at_prompt()
 
-    def pump(self, seconds=0.02):
+    def pump(self):
+        """Take in what has come, but stop at no half-drawn frame: the cursor is hidden while one is drawn."""
+        seconds = 0.02
+        while self._read(seconds) and self.screen.cursor.hidden:
+            seconds = 0.25
+
+    def _read(self, seconds):
         try:
-            data = self.child.read_nonblocking(1 << 16, seconds)
+            data = self.child.read_nonblocking(PIECE, seconds)
         except pexpect.TIMEOUT:
-            return
+            return False
         except pexpect.EOF:
             time.sleep(seconds)
-            return
+            return False
         self.raw += data
         self._stream.feed(data)
+        return True
 
     def _row(self, cells):
         return "".join(cells[x].data for x in range(self.screen.columns)).rstrip()
@@ -115,10 +125,11 @@ class Terminal:
 
     def enter(self, line):
         """Type `line`, and wait until it has been taken."""
+        self.until(lambda: not self.screen.cursor.hidden)
         self._start = len(self.screen.history.top) + self.screen.cursor.y
         seen = len(self.raw)
         self.send(line + "\r")
-        self.until(lambda: b"\x1b[?2004l" in self.raw[seen:])
+        self.until(lambda: TAKEN in self.raw[seen:])
 
     def finish(self):
         """Wait for the next prompt. Returns what was shown since the line that was last entered."""

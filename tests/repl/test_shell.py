@@ -104,7 +104,8 @@ def test_python_and_resizing(repl):
     repl.see(">>>")
     repl.resize(20, 60)
     repl.send("import os, time\rwhile os.get_terminal_size()[0] != 60: time.sleep(0.02)\r\r6 * 7\r")
-    repl.until(lambda: any(row.endswith("42") for row in repl.rows))
+    # A Ctrl-D that is typed before the prompt would arrive as a NUL.
+    repl.until(lambda: re.search(r"(?m)42\n>>>$", repl.text))
     repl.send(CTRL_D)
     repl.at_prompt()
     repl.resize(20, 40)
