@@ -86,7 +86,7 @@ class Adapter(ABC):
         return process.has("-p", "--prompt")
 
     def as_run(self, call: ToolCall, site: Site) -> ToolCall:
-        """A file tool's call, with what this machine changes about it. Raises UsageError."""
+        """A file tool's call as this machine runs it, perhaps with respelt arguments. Raises UsageError."""
         return call
 
     def render(self, call: ToolCall, answer: Answer) -> dict[str, Any]:
@@ -94,9 +94,9 @@ class Adapter(ABC):
         if answer.verdict:
             output["permissionDecision"] = answer.verdict
         if answer.reason:
-            output["permissionDecisionReason"] = answer.reason
-        if answer.command is not None:
-            output["updatedInput"] = call.with_command(answer.command)
+            output["permissionDecisionReason" if answer.verdict else "additionalContext"] = answer.reason
+        if arguments := call.rewritten(answer):
+            output["updatedInput"] = arguments
         return {"hookSpecificOutput": output}
 
     @abstractmethod

@@ -29,6 +29,7 @@ class Answer:
     verdict: Verdict | None = None  # None leaves the call to the agent's own permissions
     reason: str = ""
     command: str | None = None  # runs in place of the line
+    changes: Mapping[str, str] | None = None  # to the arguments of a file tool
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,12 @@ class ToolCall:
     names: tuple[str, ...] = ()  # globs for the files of a listing or a search, also those that git ignores
     unignored: bool = False  # a search takes in what git ignores
     guesses: bool = False  # the agent looks elsewhere for a relative path that is missing
+    advice: str = ""  # how to keep a search from ignored files, where its arguments do not ask for them
 
-    def with_command(self, command: str) -> dict[str, Any]:
+    def rewritten(self, answer: Answer) -> dict[str, Any] | None:
         """All the arguments, since an agent takes a rewrite in place of them."""
-        return {**self.arguments, "command": command}
+        changes = answer.changes if answer.command is None else {"command": answer.command}
+        return {**self.arguments, **changes} if changes else None
 
 
 def read_payload(data: bytes) -> dict[str, Any]:

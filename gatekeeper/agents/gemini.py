@@ -35,6 +35,7 @@ _POSIX_EXPRESSION = re.compile(
              | [(|^$] | \\[bB] )*)""",
     re.VERBOSE,
 )
+_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]?|\(\?:", re.DOTALL)  # an escape, a class, or `(?:`
 
 
 class Gemini(Adapter):
@@ -67,10 +68,22 @@ class Gemini(Adapter):
         if not folders or self._has_ripgrep(site):
             return call
         pattern = str(call.arguments.get("pattern", ""))
+        if not call.arguments.get("fixed_strings") and (respelt := _for_git(pattern)) != pattern:
+            call, pattern = replace(call, arguments={**call.arguments, "pattern": respelt}), respelt
         if pattern.startswith("-"):
             raise UsageError("`git grep` would take this pattern for an option. Begin it with `[-]`.")
-        inside = all(within(os.path.realpath(folder), site.places.workspace) for folder in folders)
-        return call if inside and _POSIX_EXPRESSION.fullmatch(pattern) else replace(call, unignored=True)
+        if not all(within(os.path.realpath(folder), site.places.workspace) for folder in folders):
+            advice = "Search inside the project."
+        elif call.arguments.get("max_matches_per_file"):  # it stands where git takes no option
+            advice = "Send it without `max_matches_per_file`, or with an `include_pattern` such as `*.py`."
+        elif not _POSIX_EXPRESSION.fullmatch(pattern):
+            advice = (
+                "Send a plain POSIX pattern, with no lookaround or backreference and with `\\{` for a brace, "
+                "or an `include_pattern` such as `*.py`."
+            )
+        else:
+            return call
+        return replace(call, unignored=True, advice=advice)
 
     def _has_ripgrep(self, site: Site) -> bool:
         wanted = (settings.at(settings.read(path), "tools.useRipgrep") for path in self.hook_files(site))
@@ -78,13 +91,13 @@ class Gemini(Adapter):
         return False not in wanted and within_any(os.path.realpath(program or "/"), _RIPGREP_FOLDERS)
 
     def render(self, call: ToolCall, answer: Answer) -> dict[str, Any]:
-        output: dict[str, Any] = {"decision": answer.verdict}
-        if answer.reason:
+        output: dict[str, Any] = {"decision": answer.verdict} if answer.verdict else {}
+        if answer.verdict and answer.reason:
             output["reason"] = answer.reason
         if answer.verdict == "ask":
             output["systemMessage"] = answer.reason
-        if answer.command is not None:
-            output["hookSpecificOutput"] = {"tool_input": call.with_command(answer.command)}
+        if arguments := call.rewritten(answer):
+            output["hookSpecificOutput"] = {"tool_input": arguments}
         return output
 
     def own_rules(self, site: Site, call: ToolCall | None) -> OwnRules:
@@ -162,6 +175,13 @@ class Gemini(Adapter):
             (path for path in folders if within(site.places.workspace, path)), key=len, default=None
         )
         return nearest is not None and folders[nearest] != "DO_NOT_TRUST"
+
+
+def _for_git(pattern: str) -> str:
+    """The same expression without `(?:`, which git rejects, or a first `-`, which it takes for an option."""
+    if re.search(r"\\[1-9]", pattern) is None:  # a new group would move a backreference
+        pattern = _TOKEN.sub(lambda token: "(" if token[0] == "(?:" else token[0], pattern)
+    return re.sub("^-", "[-]", pattern)
 
 
 def _exemption(site: Site) -> str:

@@ -161,18 +161,23 @@ class Hearing:
         return self.engine.questions.ask(question, withdrawn)
 
     def _about_tool(self) -> Answer:
-        """Never an allow: the call is not rewritten, so the agent's own permissions still apply."""
-        from gatekeeper.agents import tools
+        """Never an allow: the agent runs the tool itself, so its own permissions still apply."""
+        from gatekeeper.agents import searches, tools
 
         call = self.adapter.as_run(self.call, self.site)
         scene = self.engine.scene(self._request("", self.flags))
-        blocks = list(tools.path_blocks(call, scene, self.adapter.folder(self.site)))
+        folder, note = self.adapter.folder(self.site), ""
+        blocks = list(tools.path_blocks(call, scene, folder))
+        if blocks and (narrower := searches.without_glob(call)):
+            call, note = narrower, messages.GLOB_DROPPED
+            blocks = list(tools.path_blocks(call, scene, folder))
         refusals = dict(tools.host_refusals(call, scene))
         blocks += [
             Block("host", host, call.tool, found.reason, found.fix) for host, found in refusals.items()
         ]
         if not blocks:
-            return Answer()
+            changes = {k: v for k, v in call.arguments.items() if v is not self.call.arguments.get(k)}
+            return Answer(reason=note, changes=changes or None)
         if len(blocks) == len(refusals) and scene.policy.base.overrides:
             grants = [found.grant for found in refusals.values() if found.askable]
             if len(grants) == len(refusals) and (answer := self._about_hosts(grants, blocks)):

@@ -8,6 +8,7 @@ from gatekeeper.policy import Decision
 from gatekeeper.text import shorten, visible
 
 UNCONFINED = "the agent asks to run it with NO SANDBOX: it could read your keys and change any of your files"
+GLOB_DROPPED = "gatekeeper: this search skips the files that git ignores, since one of them is hidden."
 _LONGEST_SHOWN = 20_000  # characters of a line; an agent's prompt cannot hold many more
 
 

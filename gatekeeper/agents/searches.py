@@ -4,16 +4,19 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from gatekeeper import plants
 from gatekeeper.agents import globs
 from gatekeeper.agents.call import ToolCall
+from gatekeeper.data import table
 from gatekeeper.files import within
 from gatekeeper.plants import disk
 from gatekeeper.running.scene import Scene
 
 _MOST_FILES = 2000  # of one hidden folder; a larger one is taken to hold a match
 _IGNORE_FILES = (".ignore", ".rgignore")  # ripgrep ranks them above git's
+_EVERY_FILE = re.compile(r"(?:\./)?(?:\*\*/)?\*\*?")
 
 
 def searched(folder: str, hidden: Sequence[str], call: ToolCall, scene: Scene) -> str | None:
@@ -23,9 +26,35 @@ def searched(folder: str, hidden: Sequence[str], call: ToolCall, scene: Scene) -
     return next((path for path in below if path != env_file or _takes_in(path, folder, call, scene)), None)
 
 
+def without_glob(call: ToolCall) -> ToolCall | None:
+    """A search whose glob names every file, less that glob: it then only skips what git ignores."""
+    entry = table("agents")[call.agent]["tools"].get(call.tool, {})
+    if "search" not in entry or not call.names or not all(map(_EVERY_FILE.fullmatch, call.names)):
+        return None
+    # Emptied, since an agent that merges a rewrite into the call would keep an argument that is left out.
+    return replace(call, names=(), arguments={**call.arguments, **dict.fromkeys(entry["names"], "")})
+
+
+def advice(found: str, call: ToolCall, scene: Scene) -> str:
+    """What to send in place of a search that takes in the hidden path `found`."""
+    if found == scene.places.workspace + "/.env":
+        if _picks(found, scene.places.workspace, call):
+            return "Send it with no glob, or with one that does not match `.env`, such as `*.py`."
+        if call.unignored:
+            return call.advice or "Send it without asking for ignored files, or with a glob such as `*.py`."
+    return "Search a folder that does not hold it, or use the shell."
+
+
+def _picking(call: ToolCall) -> list[str]:
+    return [glob for glob in call.names if not re.fullmatch(r"![^\s,]*", glob)]
+
+
+def _picks(path: str, folder: str, call: ToolCall) -> bool:
+    return globs.matcher(_picking(call), (folder, call.cwd))(path)
+
+
 def _takes_in(path: str, folder: str, call: ToolCall, scene: Scene) -> bool:
-    picking = [glob for glob in call.names if not re.fullmatch(r"![^\s,]*", glob)]
-    if globs.matcher(picking, (folder, call.cwd))(path) or (call.unignored and not picking):
+    if _picks(path, folder, call) or (call.unignored and not _picking(call)):
         return True
     return plants.ignored_env_file(scene.places, scene.environ) is None or _is_let_back_in(path)
 

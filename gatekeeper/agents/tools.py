@@ -161,7 +161,10 @@ class _Disk:
             found = searches.searched(folder, self._present, call, self._scene)
         if found is None:
             return None
-        return f"it holds {found}, which the sandbox hides", "Search fewer files, or use the shell."
+        fix = "Give a narrower folder or glob, or use the shell."
+        if use == "search":
+            fix = searches.advice(found, call, self._scene)
+        return f"it holds {found}, which the sandbox hides", fix
 
     @cached_property
     def _present(self) -> list[str]:

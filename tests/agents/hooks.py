@@ -40,12 +40,12 @@ def reply_of(agent, done):
     if agent == "gemini":
         assert set(output) <= {"decision", "reason", "systemMessage", "hookSpecificOutput"}
         rewrite = output.get("hookSpecificOutput", {}).get("tool_input")
-        return Reply(output["decision"], output.get("reason", ""), rewrite)
+        return Reply(output.get("decision"), output.get("reason", ""), rewrite)
     rewrite = "modifiedArgs"
     if agent != "copilot":
         (output,), rewrite = output.values(), "updatedInput"
         assert output.pop("hookEventName") == "PreToolUse"
-    assert set(output) <= {"permissionDecision", "permissionDecisionReason", rewrite}
+    assert set(output) <= {"permissionDecision", "permissionDecisionReason", "additionalContext", rewrite}
     return Reply(
         output.get("permissionDecision"), output.get("permissionDecisionReason", ""), output.get(rewrite)
     )

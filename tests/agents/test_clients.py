@@ -311,26 +311,27 @@ def test_gemini_is_blocked_by_a_hook_that_it_took_from_claude(client, project):
 
 
 def leaking_calls(agent):
-    """Calls with which the bare agent shows the `.env` or the name of the key, and an ordinary search."""
+    """Calls with which the bare agent shows the `.env` or the name of the key. The last one is mended."""
     home, search = agent.project.home, {"pattern": "hello", "output_mode": "content"}
     if agent.name == "claude":
         return [
             ("Glob", {"pattern": f"{home}/.ssh/*"}),
             ("Glob", {"pattern": "id_*", "path": str(home)}),
             ("Grep", {**search, "glob": "[^a]env"}),
-            ("Glob", {"pattern": "**/*.txt"}),
+            ("Grep", {**search, "glob": "*"}),
         ]
     if agent.name == "copilot":
         return [
             ("glob", {"pattern": "**/id_*", "paths": str(home)}),
             ("grep", {**search, "paths": "sub .env"}),
-            ("grep", search),
+            ("grep", {**search, "glob": "**/*"}),
         ]
     agent.write(".gemini/settings.json", {"tools": {"useRipgrep": False}})
     return [
+        ("grep_search", {"pattern": "hello|(?=x)"}),
+        ("grep_search", {"pattern": "hello", "max_matches_per_file": 1}),
         ("grep_search", {"pattern": "--no-exclude-standard", "include_pattern": "hello"}),
-        ("grep_search", {"pattern": "hello|(?:x)"}),
-        ("grep_search", {"pattern": r"hel+o\b"}),
+        ("grep_search", {"pattern": "hello|(?:x)", "include_pattern": "*"}),
     ]
 
 
@@ -342,14 +343,12 @@ def test_a_search_shows_nothing_hidden(client, project, name):
     steps = dict(enumerate(agent.tool(*call) for call in leaking_calls(agent)))
     tools = ["--tools", "Glob,Grep,Read", "--allowedTools", "Glob", "Grep", "Read"]
     flags = {"claude": tools, "copilot": ["--allow-all"], "gemini": ["--yolo"]}[name]
-    *bare, _ = agent.talk(steps, *flags).told.values()
+    bare = agent.talk(steps, *flags).told.values()
     assert all(SECRET in text or "id_ed25519" in text for text in bare), bare
     agent.install()
-    *hooked, ordinary = agent.talk(steps, *flags).told.values()
-    assert all("gatekeeper:" in text and SECRET not in text and "id_ed" not in text for text in hooked), (
-        hooked
-    )
-    assert "notes.txt" in ordinary
+    told = list(agent.talk(steps, *flags).told.values())
+    assert not any(SECRET in text or "id_ed" in text for text in told), told
+    assert all("did not run" in text for text in told[:2]) and "notes.txt" in told[-1], told
 
 
 def beside(**handler):

@@ -101,7 +101,7 @@ def test_fetches_are_held_to_the_hosts(project):
 
 
 def test_a_glob_that_picks_the_hidden_env_file_closes_the_search(project):
-    expected = dict.fromkeys([".env", "**/.env*", "*", "*.{py,env}", "*.py,.env", "*.py .e?v"], "deny")
+    expected = dict.fromkeys([".env", "**/.env*", "*.*", "*.{py,env}", "*.py,.env", "*.py .e?v"], "deny")
     expected |= dict.fromkeys(["*.py", "*.{ts,tsx}", "src/**", "!*.md"])
     assert verdicts(Agent(project), "Grep", "glob", expected) == expected
     assert Agent(project).call("Grep", {"glob": "*", "path": "src"}).verdict is None
@@ -191,9 +191,35 @@ def test_gemini_without_ripgrep_may_search_only_as_git_grep_can(project):
     assert verdicts(gemini, "grep_search", "pattern", plain) == dict.fromkeys(plain)
     for pattern in plain:
         assert project.host(shlex.join(["git", "grep", "-iE", pattern]), check=False).returncode == 1
-    odd = ["(?:x)", "a{1", r"[\w-.]", r"(a)|\2", "[]", "-Oless"]
+    odd = ["(?=x)", "a{1", r"[\w-.]", r"(a)|\2", "[]", r"(?:a)(b)\1"]
     assert verdicts(gemini, "grep_search", "pattern", odd) == dict.fromkeys(odd, "deny")
-    assert gemini.call("grep_search", {"pattern": "(?:x)", "include_pattern": "*.py"}).verdict is None
+    assert gemini.call("grep_search", {"pattern": "(?=x)", "include_pattern": "*.py"}).verdict is None
+    assert "no lookaround" in gemini.call("grep_search", {"pattern": "(?=x)"}).reason
+    counted = gemini.call("grep_search", {"pattern": "x", "max_matches_per_file": 1})
+    assert counted.verdict == "deny" and "without `max_matches_per_file`" in counted.reason
+
+
+def test_a_pattern_is_respelt_for_git_grep(project):
+    project.write("~/.gemini/settings.json", '{"tools": {"useRipgrep": false}}')
+    gemini = Agent(project, "gemini")
+    for sent, run in {"(?:a|b)+": "(a|b)+", "--flag": "[-]-flag", r"\(?:[(?:](?:a)": r"\(?:[(?:](a)"}.items():
+        reply = gemini.call("grep_search", {"pattern": sent, "dir_path": "."})
+        assert (reply.verdict, reply.arguments) == (None, {"pattern": run, "dir_path": "."})
+    assert gemini.call("grep_search", {"pattern": "-Oless", "fixed_strings": True}).verdict == "deny"
+
+
+def test_a_search_of_every_file_runs_without_its_glob(project):
+    agent = Agent(project)
+    for glob in ("*", "**/*"):
+        reply = agent.call("Grep", {"pattern": "x", "glob": glob})
+        assert (reply.verdict, reply.arguments) == (None, {"pattern": "x", "glob": ""})
+    assert agent.call("Grep", {"glob": "*", "path": "src"}).arguments is None
+    assert agent.call("Grep", {"glob": "*", "path": "~"}).verdict == "deny"
+    assert "does not match `.env`" in agent.call("Grep", {"glob": ".*"}).reason
+    ignored = Agent(project, "gemini").call("grep_search", {"include_pattern": "*", "no_ignore": True})
+    assert ignored.verdict == "deny" and "without asking for ignored files" in ignored.reason
+    project.write(".rgignore", "!.env")
+    assert agent.call("Grep", {"glob": "*"}).verdict == "deny"
 
 
 def test_tools_that_upload_or_load_a_file_are_judged(project):
