@@ -53,6 +53,7 @@ class Entry:
     origin: str  # "run", "repl", "api", or an agent's name
     command: str
     block: Block
+    conversation: str | None = None  # an agent's, whose model alone may see it
 
     def to_json(self) -> dict[str, Any]:
         about = {"id": self.id, "time": self.time, "count": self.count, "origin": self.origin}
@@ -66,14 +67,16 @@ class BlockLog:
         self._lock = threading.Lock()
         self._bell = bell
 
-    def add(self, block: Block, command: str, origin: str) -> None:
+    def add(self, block: Block, command: str, origin: str, conversation: str | None = None) -> None:
         block = replace(block, target=_cut(block.target), segment=_cut(block.segment), fix=_cut(block.fix))
-        key = (block.kind, block.target, block.segment, origin)
+        key = (block.kind, block.target, block.segment, origin, conversation or "")
         with self._lock:
             self._serial += 1
             old = self._entries.pop(key, None)
             number, count = (old.id, old.count + 1) if old else (self._serial, 1)
-            self._entries[key] = Entry(number, self._serial, time.time(), count, origin, _cut(command), block)
+            self._entries[key] = Entry(
+                number, self._serial, time.time(), count, origin, _cut(command), block, conversation
+            )
             if len(self._entries) > CAPACITY:
                 self._entries.popitem(last=False)
         self._bell.ring()

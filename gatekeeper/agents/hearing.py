@@ -39,7 +39,13 @@ class Hearing:
 
     def _request(self, line: str, flags: Flags) -> Request:
         caller = replace(self.caller, cwd=os.path.realpath(self.call.cwd))
-        return Request(line, self.site.places, caller, flags, origin=self.call.agent)
+        return Request(
+            line, self.site.places, caller, flags, origin=self.call.agent, conversation=self._conversation
+        )
+
+    @property
+    def _conversation(self) -> str:
+        return tickets.conversation_of(self.call.agent, self.call.session)
 
     def _about_line(self, command: str) -> Answer:
         own = self.adapter.own_rules(self.site, self.call)
@@ -183,7 +189,7 @@ class Hearing:
             if len(grants) == len(refusals) and (answer := self._about_hosts(grants, blocks)):
                 return answer
         for block in blocks[:50]:
-            self.engine.log.add(block, f"{call.tool} {block.target}", call.agent)
+            self.engine.log.add(block, f"{call.tool} {block.target}", call.agent, self._conversation)
         return Answer("deny", messages.blocked(call.tool, blocks))
 
     def _about_hosts(self, grants: list[str], blocks: list[Block]) -> Answer | None:

@@ -45,7 +45,7 @@ class Ticket:
 
     @property
     def conversation(self) -> str:
-        return f"{self.agent} {self.session}"
+        return conversation_of(self.agent, self.session)
 
     @property
     def asked(self) -> Asked:
@@ -57,6 +57,10 @@ class Ticket:
         if not self.unconfined or self.consent == "unneeded":
             return self.flags
         return replace(self.flags, overrides=(Override(no_sandbox=True),))
+
+
+def conversation_of(agent: str, session: str) -> str:
+    return f"{agent} {session}"
 
 
 def _folder(places: Places) -> str:

@@ -16,6 +16,8 @@ from gatekeeper.text import shorten, visible
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="go on printing blocks as they happen")
     parser.add_argument("--json", action="store_true", help="one JSON object a line")
+    # A ticket's, when the model asks: the person's blocks show their commands.
+    parser.add_argument("--conversation", help=argparse.SUPPRESS)
     options.add_workspace(parser)
 
 
@@ -32,10 +34,16 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         while True:
             for entry in engine.log.since(serial):
                 serial = entry.serial
-                caller.out(json.dumps(entry.to_json()) if args.json else _describe(entry))
+                if args.conversation is None or _belongs(entry, args.conversation):
+                    caller.out(json.dumps(entry.to_json()) if args.json else _describe(entry))
             if not args.follow or readable([bell, caller.signals or -1], None) != [bell]:
                 return 0
             os.read(bell, 4096)
+
+
+def _belongs(entry: Entry, conversation: str) -> bool:
+    """Its name begins with the agent's, which is all that some entries know."""
+    return entry.origin == conversation.partition(" ")[0] and entry.conversation in (None, conversation)
 
 
 def _describe(entry: Entry) -> str:

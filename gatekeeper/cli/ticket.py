@@ -77,7 +77,7 @@ def _call(argv: Sequence[str], ticket: Ticket, caller: Caller, host: Host) -> ow
     if checked := ticket.checks.get(shlex.join(argv)):
         return checked[0], "", checked[1]
     flags = ["--workspace", ticket.places.workspace]
-    flags += ["--conversation", ticket.conversation] if argv[0] == "jobs" else []
+    flags += ["--conversation", ticket.conversation] if argv[0] in ("jobs", "log") else []
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         captured = replace(caller, fds={0: caller.fds[0], 1: out.fileno(), 2: err.fileno()})
         status = dispatch([argv[0], *flags, *argv[1:]], captured, host)

@@ -48,6 +48,20 @@ def test_the_model_reaches_only_the_jobs_of_its_conversation(project):
     assert [json.loads(row) for row in project.cli("jobs", "--json").stdout.splitlines()] == [persons, others]
 
 
+def test_the_model_s_log_leaves_out_the_blocks_of_others(project):
+    agent = Agent(project, flags=["--deny", "touch denied*"])
+    project.run("touch ../outside/persons")
+    Agent(project, "gemini").run("touch ../outside/geminis")
+    agent.call("Write", {"file_path": "../outside/others-file"}, session="another")
+    agent.call("Write", {"file_path": "../outside/own-file"})
+    agent.shell("touch denied-own")
+    agent.run("touch ../outside/own-line")
+    rows = agent.run("gatekeeper log --json").stdout.splitlines()
+    assert len(rows) == 3 and all("own" in json.loads(row)["command"] for row in rows)
+    everything = project.cli("log").stdout
+    assert all(name in everything for name in ("persons", "geminis", "others-file", "own-line"))
+
+
 def test_the_model_s_check_answers_as_the_hook_would(project):
     project.write("~/.claude/settings.json", '{"permissions": {"deny": ["Bash(touch *own)"]}}')
     agent = Agent(project, flags=["--unmatched", "ask", "--deny", "touch flagged", "--allow", "git clean *"])
