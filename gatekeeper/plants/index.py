@@ -1,4 +1,4 @@
-"""The paths in git's index, as gitformat-index(5) lays it out. Pure.
+"""The paths in git's index, as gitformat-index(5) lays it out. Pure, but for a cache.
 
 Git checks a path when it adds an entry, and never again. So `git checkout .` writes an entry named
 `.git/hooks/post-checkout` or `../.bashrc` just there.
@@ -8,6 +8,7 @@ import itertools
 import os
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
 _HEADER = 12
 _STAT = 40  # bytes of an entry before its object id
@@ -15,6 +16,20 @@ _EXTENDED, _LONG = 0x4000, 0xFFF
 _LONGEST_PATH = 8192  # of version 4, in which a few bytes can repeat a path
 _MOST_PARTS = 4096  # extensions, or blocks of entries, of which git makes one for each thread
 _STRAY = (b"/../", b"/.git/", b"/git~1/")  # the last is `.git` on a Windows drive
+_USUAL_RUN, _LONGEST_RUN = 512, 4096  # entries
+_MOST_REMEMBERED = 64 << 20  # bytes of runs
+
+
+class _Run(NamedTuple):
+    """Entries in a row. What they mean depends only on their bytes, their format and the path before them."""
+
+    entries: int
+    data: bytes
+    last_path: bytes
+
+
+# Git rewrites the whole index to change one entry, and comparing a run is much quicker than reading it.
+_clean_runs: dict[tuple[int, int, bytes], _Run] = {}
 
 
 class UnknownVersion(ValueError):
@@ -35,12 +50,28 @@ def stray_path(data: bytes, id_size: int) -> str | None:
         blocks = [(_HEADER, count), *itertools.islice(listed, _MOST_PARTS)]
         if len(blocks) > _MOST_PARTS or sum(size for _, size in blocks) > 2 * count:
             raise ValueError("its table of offsets is wrong")
-        paths = (path for block in blocks for path in _paths(data, *block, version, id_size))
-        while batch := list(itertools.islice(paths, 4096)):
-            if _strays(b"\0".join(batch)):
-                return os.fsdecode(next(filter(_strays, batch)))
+        found = (_stray_in_block(data, *block, version, id_size) for block in blocks)
+        return next(map(os.fsdecode, filter(None, found)), None)
     except (struct.error, IndexError):
         raise ValueError("it is cut short") from None
+    finally:
+        if sum(len(run.data) + len(run.last_path) for run in list(_clean_runs.values())) > _MOST_REMEMBERED:
+            _clean_runs.clear()
+
+
+def _stray_in_block(data: bytes, at: int, count: int, version: int, id_size: int) -> bytes | None:
+    path = b""
+    while count:
+        key = version, id_size, path
+        run = _clean_runs.get(key)
+        if not run or run.entries > count or not data.startswith(run.data, at):
+            paths, end = _read_run(data, at, min(count, _LONGEST_RUN), *key)
+            if _strays(b"\0".join(paths)):
+                return next(filter(_strays, paths))
+            if end > len(data):
+                raise ValueError("it is cut short")
+            run = _clean_runs[key] = _Run(len(paths), data[at:end], paths[-1])
+        at, count, path = at + len(run.data), count - run.entries, run.last_path
     return None
 
 
@@ -49,9 +80,12 @@ def _strays(paths: bytes) -> bool:
     return paths.startswith(b"/") or b"\0/" in paths or any(part in spelled for part in _STRAY)
 
 
-def _paths(data: bytes, at: int, count: int, version: int, id_size: int) -> Iterator[bytes]:
-    path, before_flags = b"", _STAT + id_size
-    for _ in range(count):
+def _read_run(
+    data: bytes, at: int, most: int, version: int, id_size: int, path: bytes
+) -> tuple[list[bytes], int]:
+    """The paths that follow `path`, and where their entries end."""
+    paths, before_flags = [], _STAT + id_size
+    for _ in range(most):
         start = at + before_flags
         flags = data[start] << 8 | data[start + 1]
         start += 4 if flags & _EXTENDED else 2
@@ -66,7 +100,10 @@ def _paths(data: bytes, at: int, count: int, version: int, id_size: int) -> Iter
         # Git goes by the stated length, and would find other entries than we do.
         if len(path) != flags & _LONG and not _LONG == flags & _LONG < len(path) <= _LONGEST_PATH:
             raise ValueError("an entry has the wrong length")
-        yield path
+        paths.append(path)
+        if not hash(path) % _USUAL_RUN:  # by the path, so that a new entry does not shift the later runs
+            break
+    return paths, at
 
 
 def _number(data: bytes, at: int) -> tuple[int, int]:

@@ -37,6 +37,38 @@ def test_a_stray_path_is_found_in_every_form(scene, form, object_format, id_size
         assert index.stray_path(data.replace(old, new), id_size) == stray
 
 
+@pytest.mark.parametrize("version", [2, 4])
+def test_a_second_check_reads_little_more_than_what_changed(scene, monkeypatch, version):
+    def with_entries(names):
+        rows = f'printf "100644 $(git rev-parse :a)\\t%s\\n" {names}'
+        scene.sh(f"{rows} | git update-index --index-version {version} --index-info")
+        return (scene.root / ".git/index").read_bytes()
+
+    def counting(*args, read_run=index._read_run):
+        paths, end = read_run(*args)
+        read.extend(paths)
+        return paths, end
+
+    read = []
+    monkeypatch.setattr(index, "_USUAL_RUN", 8)
+    assert index.stray_path(with_entries("{b,d}/{1000..2999} c/XXXX/x"), 20) is None
+    monkeypatch.setattr(index, "_read_run", counting)
+    data = with_entries("b/1000-new")
+    assert index.stray_path(data, 20) is None
+    assert b"b/1000-new" in read
+    assert len(read) < 1000
+    assert index.stray_path(data.replace(b"XXXX", b".git"), 20) == "c/.git/x"
+
+
+def test_the_same_bytes_are_read_again_after_another_path(scene, monkeypatch):
+    """In version 4 an entry takes its beginning from the one before."""
+    monkeypatch.setattr(index, "_USUAL_RUN", 1)
+    scene.sh("mkdir XXXt; touch XXX XXXt/x; git add .; git update-index --index-version 4")
+    data = (scene.root / ".git/index").read_bytes()
+    assert index.stray_path(data, 20) is None
+    assert index.stray_path(data.replace(b"XXX", b".gi"), 20) == ".git/x"
+
+
 def test_an_entry_that_only_the_offset_table_leads_to_is_found(scene):
     data = written(scene, FORMS["offset table"])
     table = data.index(b"IEOT") + 12
