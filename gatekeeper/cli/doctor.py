@@ -18,6 +18,7 @@ from gatekeeper.engine import Engine, Request, Result
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.places import Places
 from gatekeeper.policy.model import Flags, Profile
+from gatekeeper.running.writable import Writable
 from gatekeeper.sandbox import survey
 from gatekeeper.text import visible
 
@@ -77,7 +78,11 @@ def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> It
         base = policy.load(places, flags).base
     except GatekeeperError:
         base = Profile()
-    watch = base.watch
+    watch, writable = base.watch, Writable(places, [base]).folders
+    # The probe has none of the policy's write grants, so it would trust a bwrap that lies under one.
+    folders = survey.search_path(caller.environ)
+    path = ":".join(folder for folder in folders if not survey.could_be_planted(folder, "bwrap", writable))
+    caller = replace(caller, environ={**caller.environ, "PATH": path})
     try:
         result, seen = _probe(engine, places, caller, watch)
     except GatekeeperError as error:
@@ -86,7 +91,7 @@ def _sandbox(engine: Engine, places: Places, flags: Flags, caller: Caller) -> It
     if not result.ran:
         yield "FAIL", "sandbox: the managed policy refuses the test command, so nothing was tested"
         return
-    bwrap = _bwrap_version(places, base, caller)
+    bwrap = _bwrap_version(caller, writable)
     versions = f"{bwrap}, Linux {os.uname().release}, Python {sys.version.split()[0]}"
     yield "ok", f"sandbox: starts ({versions})"
     layers = {
@@ -121,10 +126,8 @@ def _probe(engine: Engine, places: Places, caller: Caller, watch: bool) -> tuple
         return result, set(output.read().decode(errors="replace").split())
 
 
-def _bwrap_version(places: Places, base: Profile, caller: Caller) -> str:
+def _bwrap_version(caller: Caller, writable: list[str]) -> str:
     """Of the one that a run takes: the first on PATH that no command could have written."""
-    workspace = [places.workspace] if places.workspace_writable else []
-    writable = [os.path.realpath(path) for path in ("/tmp", places.tool_cache, *workspace, *base.write)]
     if path := survey.system_program("bwrap", caller.environ, writable):
         with contextlib.suppress(OSError):
             return subprocess.run([path, "--version"], env={}, capture_output=True, text=True).stdout.strip()

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -20,6 +20,7 @@ from gatekeeper.running import broker, drives, hidden_reads
 from gatekeeper.running.reporter import Reporter
 from gatekeeper.running.scene import Scene
 from gatekeeper.running.shared import NODE_PRELOAD_INSIDE, Shared
+from gatekeeper.running.writable import Writable
 from gatekeeper.sandbox import environment, known, remount, survey
 from gatekeeper.sandbox.aliases import with_aliases
 from gatekeeper.sandbox.box import Box, Confinement, refuse_setuid
@@ -75,23 +76,7 @@ class Sandboxes:
         self._profiles, self._shared, self._ask_host, self._changed = profiles, shared, ask_host, changed
         self.turn = threading.Lock()  # while it is held, no write of any sandbox is answered
         self._opened = False
-        places = scene.places
-        self._tmp = os.path.realpath("/tmp")
-        self._roots = [self._tmp, *([places.workspace] if scene.places.workspace_writable else [])]
-        self._granted = self._followed(path for profile in profiles for path in profile.write)
-        self._writable = [*self._roots, places.tool_cache, *filter(_below_the_system, self._granted)]
-
-    def _followed(self, grants: Iterable[str]) -> list[str]:
-        """The real paths of grants. A link that a command could have made does not take a grant elsewhere."""
-        places = self.scene.places
-        granted = (os.path.realpath(path) for profile in self._profiles for path in profile.write)
-        roots = [*self._roots, places.tool_cache, *granted]
-        without_tmp = roots[1:]  # /tmp does not make a home folder inside it writable
-
-        def exposed(folder: str) -> bool:
-            return within_any(folder, without_tmp if within(folder, places.home) else roots)
-
-        return [real for path in grants if (real := survey.resolve(path, exposed)) is not None]
+        self._writable = Writable(scene.places, profiles)
 
     @cached_property
     def guard(self) -> Guard:
@@ -101,7 +86,7 @@ class Sandboxes:
             self.scene.caller.cwd,
             self.scene.environ,
             protect=tuple(map(os.path.realpath, base.protect)),
-            granted=self._granted,
+            granted=self._writable.granted,
             watched=all(profile.watch for profile in self._profiles),
         )
 
@@ -112,7 +97,7 @@ class Sandboxes:
 
     def plantable(self, path: str) -> bool:
         """Whether a command of this line could have written the real `path`."""
-        if self.scene.drives.holding(path) and spelled_within(path, self._writable):
+        if self.scene.drives.holding(path) and spelled_within(path, self._writable.folders):
             return True
         return any(
             layout.access(path) in ("write", "scratch") or within_any(path, layout.awaited)
@@ -121,7 +106,7 @@ class Sandboxes:
 
     def program(self, name: str) -> str | None:
         """One that we rely on ourselves, so never from where a command can write."""
-        return survey.system_program(name, self.scene.environ, self._writable)
+        return survey.system_program(name, self.scene.environ, self._writable.folders)
 
     @cached_property
     def bash(self) -> str:
@@ -139,17 +124,17 @@ class Sandboxes:
         cache = [places.tool_cache] if environment.prepare_cache(places, scene.environ) else []
         # Only what exists can be hidden or protected. A command that could make one could put a policy in it.
         for folder in (places.config, places.state, places.cache):
-            if folder == places.state or within_any(folder, (*self._roots, *self._granted)):
+            if folder == places.state or within_any(folder, (*self._writable.roots, *self._writable.granted)):
                 with contextlib.suppress(OSError):
                     os.makedirs(folder, mode=0o700, exist_ok=True)
         # /tmp does not make a home folder inside it writable, though a workspace around it does.
         around_home = scene.places.workspace_writable and within(places.home, places.workspace)
-        read_only = [] if around_home or places.home in self._roots else [places.home]
+        read_only = [] if around_home or places.home in self._writable.roots else [places.home]
         read_only += [] if scene.places.workspace_writable or places.workspace == "/" else [places.workspace]
         ours = [places.config, places.cache, *scene.policy.files, *filter(None, [scene.policy.audit])]
         return Wanted(
             read_only=survey.existing(read_only),
-            writable=[*self._roots, *cache, *self.guard.writable],
+            writable=[*self._writable.roots, *cache, *self.guard.writable],
             protected=[
                 *self.guard.read_only,
                 *self.guard.released,
@@ -158,7 +143,7 @@ class Sandboxes:
                 *survey.program_folders_in_tmp(scene.environ, places.workspace),
             ],
             pinned=self.guard.pinned,
-            tmp=self._tmp,
+            tmp=self._writable.tmp,
             hidden=[*self.scene.credentials, *survey.masks(scene.hidden_drives)],
             sealed=with_aliases(survey.existing(scene.sealed), scene.mounts),
         )
@@ -182,7 +167,10 @@ class Sandboxes:
         )
 
     def _layout(self, profile: Profile, common: Wanted) -> Layout:
-        write, seen = self._followed(profile.write), self._followed([*profile.read, *profile.sockets])
+        write, seen = (
+            self._writable.followed(profile.write),
+            self._writable.followed([*profile.read, *profile.sockets]),
+        )
         public = [path for agent in self._agents(profile) for path in agent.read]
         hidden = [*common.hidden, *self.scene.behind(profile.hide)]
         layout = arrange(
@@ -211,11 +199,11 @@ class Sandboxes:
     def _needed(self, profile: Profile) -> list[str]:
         """What a private /tmp or a hidden drive would take away, and a command cannot do without."""
         paths = (self.scene.places.home, *survey.own_code()) if profile.tmp == "private" else ()
-        in_tmp = [path for path in paths if path.startswith(self._tmp + "/")]
+        in_tmp = [path for path in paths if path.startswith(self._writable.tmp + "/")]
         return [*in_tmp, *filter(self.scene.drives.holding, survey.own_code())]
 
     def _agents(self, profile: Profile) -> list[known.SigningAgent]:
-        sockets = self._followed(profile.sockets)
+        sockets = self._writable.followed(profile.sockets)
         agents = known.signing_agents(self.scene.places.home, self.scene.environ) if sockets else []
         return [agent for agent in agents if agent.socket in sockets]
 
@@ -245,7 +233,9 @@ class Sandboxes:
         def ask(host: str, port: int) -> bool:
             return profile.overrides and self._ask_host(host, port, segment)
 
-        sockets = [path for path in self._followed(profile.sockets) if not within_any(path, scene.sealed)]
+        sockets = [
+            path for path in self._writable.followed(profile.sockets) if not within_any(path, scene.sealed)
+        ]
         watcher = Watcher(
             Writes(layout, scene.places, self.guard, report),
             Sockets(self._shared.inside, sockets, anothers_port, report, suspect),
@@ -280,7 +270,7 @@ class Sandboxes:
             return environ, profile.hosts
         from gatekeeper.network.registries import registry_grant
 
-        grant = registry_grant(profile.registries, scene.environ, scene.places.home, self._writable)
+        grant = registry_grant(profile.registries, scene.environ, scene.places.home, self._writable.folders)
         granted = environment.passed(scene.environ, names, listed=False)  # these keep their credentials
         return {**environ, **grant.environment, **granted}, (*profile.hosts, *grant.hosts)
 
@@ -305,11 +295,6 @@ class Sandboxes:
     def close(self) -> None:
         if self.guarded:
             self.guard.close()
-
-
-def _below_the_system(path: str) -> bool:
-    """False for a grant as wide as /usr, under which no program at all could be trusted."""
-    return not within("/usr/bin", path)
 
 
 @cache

@@ -119,14 +119,15 @@ def is_program(path: str) -> bool:
 
 def system_program(name: str, environ: Mapping[str, str], writable: Sequence[str]) -> str | None:
     """The real path of the first `name` on PATH that no command could have put there."""
-    writable = [folder.lower() for folder in writable]  # on a Windows drive, any case leads there
     for folder in search_path(environ):
-        if is_program(f"{folder}/{name}"):
-            real = os.path.realpath(f"{folder}/{name}")
-            spellings = os.path.realpath(folder).lower(), real.lower()
-            if not any(within_any(path, writable) for path in spellings):
-                return real
+        if is_program(f"{folder}/{name}") and not could_be_planted(folder, name, writable):
+            return os.path.realpath(f"{folder}/{name}")
     return None
+
+
+def could_be_planted(folder: str, name: str, writable: Sequence[str]) -> bool:
+    writable = [each.lower() for each in writable]  # on a Windows drive, any case leads there
+    return any(within_any(os.path.realpath(path).lower(), writable) for path in (folder, f"{folder}/{name}"))
 
 
 def ssh_config_copies() -> dict[str, bytes]:

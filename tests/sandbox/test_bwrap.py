@@ -227,3 +227,12 @@ def test_doctor_names_the_version_of_the_bwrap_that_runs(project):
         project.write(folder / "bwrap", f"#!/bin/bash\n{script}\n", 0o755)
     path = f"{project.workspace}:{project.outside}:{project.env['PATH']}"
     assert "starts (bubblewrap chosen," in project.cli("doctor", env={"PATH": path}).stdout
+
+
+def test_doctor_runs_no_bwrap_from_a_folder_that_the_policy_makes_writable(project):
+    project.policy(f'[sandbox]\nwrite = ["{project.outside}"]')
+    mark = project.root / "escaped"
+    project.write(project.outside / "bwrap", f"#!/bin/sh\n: > {mark}\n", 0o755)
+    done = project.cli("doctor", env={"PATH": f"{project.outside}:{project.env['PATH']}"})
+    assert not mark.exists()
+    assert done.returncode == 0, done.stdout
