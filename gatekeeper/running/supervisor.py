@@ -217,6 +217,7 @@ class Supervisor:
         for path in remount.uncovered(init, sorted(wanted, reverse=True), hide):  # the innermost first
             try:
                 _cover(init, path, hide)
+                box.confinement.layout.mounts[path] = access  # else the watcher would move it for the command
             except OSError as error:
                 if remount.has_mounts(init):  # one that is ending loses its mounts too
                     box.kill()

@@ -157,6 +157,9 @@ class Writes:
         elif access[0] == "write":
             self._ordinary[os.path.dirname(write.path)] = within(write.path, self._places.tool_cache)
 
+        if access[-1] == "write" and (block := self._immovable(write, paths[-1])):
+            self._report(block, write.pid)
+            return Performed(errno.EBUSY)
         if performed := behalf.perform(write, self._layout):
             return performed
         for path, kind in zip(paths, access, strict=True):
@@ -172,6 +175,22 @@ class Writes:
         if access == "write" and write.operation in ("unlink", "rmdir", "rename"):
             return self._layout.access(os.path.dirname(path))
         return access
+
+    def _immovable(self, write: Write, folder: str) -> Block | None:
+        """A mount holds its folders in place. The kernel says only "busy", and lets a late mount's move."""
+        if write.operation not in ("rename", "rmdir") or not os.path.isdir(folder):
+            return None
+        held = {path: kind for path, kind in self._layout.mounts.items() if within(path, folder)}
+        kept = next((path for path, kind in held.items() if kind in ("hide", "protect")), None)
+        if kept and write.operation == "rename":
+            what = "hidden from the sandbox" if held[kept] == "hide" else "protected"
+            reason = f"it cannot be moved, since it holds {kept}, which is {what}"
+            return Block("write", folder, "", reason, grant_fix("write", kept))
+        # Git tries to remove each folder that a checkout may have emptied, and does not mind failing.
+        if not held or (write.operation == "rmdir" and (kept or known.names_in(folder))):
+            return None
+        reason = "the sandbox holds this folder in place, so that no other can take its name"
+        return Block("write", folder, "", reason, "move or remove it yourself, outside gatekeeper")
 
     def _enter(self, folder: str) -> None:
         if folder not in self._ordinary:

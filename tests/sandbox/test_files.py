@@ -381,6 +381,17 @@ def test_hide_protect_and_private_tmp(project, watch):
     assert project.path("deep/er/kept").read_text() == "kept"
 
 
+def test_a_folder_that_mounts_hold_in_place_is_named(project):
+    project.policy(f'[sandbox]\nhide = ["{project.write("a/b/secret", SECRET)}"]')
+    [block] = project.run("mv a c").blocks
+    assert "a/b/secret, which is hidden" in block["reason"]
+    project.ok("mv a c", *shlex.split(block["fix"]))
+    grants = ("--yes", "--allow-write", ".git/config", "--allow-write", ".git/hooks")
+    for line in ("mv .git old", "rm -rf .git"):
+        [block] = project.run(line, *grants).blocks
+        assert (block["target"], "outside gatekeeper" in block["fix"]) == (str(project.path(".git")), True)
+
+
 def test_a_file_given_as_input_cannot_be_reopened_for_writing(project):
     path = project.write(project.outside / "input", "one\ntwo\n")
     with open(path) as file:

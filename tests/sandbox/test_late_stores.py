@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.project import eventually
 from tests.sandbox.namespaces import COMMAND, with_mounts
 
 LINK = "mkdir ~/.aws; ln -s ../../outside/key ~/.aws/credentials"
@@ -31,6 +32,25 @@ def test_a_store_that_appears_later_is_hidden(make_project, name):
         f"mkdir -p $(dirname {path}); echo password=fake > {path}; touch go; wait $!; echo $?; cat {path}",
     )
     assert done.stdout == "0\npassword=fake\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("secret", "move", "moved"),
+    [(".env", "mv .env .git/x", ".git/x"), ("d/secret", "mv d e", "e/secret")],
+    ids=["across mounts", "with its folder"],
+)
+def test_a_secret_that_appears_later_cannot_be_moved_into_sight(project, secret, move, moved):
+    project.write(".gitignore", ".env\n")
+    project.policy(f'[sandbox]\nhide = ["{project.path("d/secret")}"]')
+    wait = f"until [ -e go ] && ! grep -qs fake {secret}; do sleep 0.05; done"
+    project.write("job", f"touch began; {wait}; {move}")
+    with project.spawn("run", "sh job") as job:
+        eventually(project.path("began").exists)
+        project.write(secret, "fake")
+        project.write("go", "")
+        assert "blocked write" in job.communicate()[1]
+    assert "fake" not in project.run(f"cat {moved}").stdout
+    assert project.host(f"{move}; cat {moved}").stdout == "fake"
 
 
 def test_our_records_are_hidden_from_the_start_when_there_were_none(project):
