@@ -49,6 +49,8 @@ def is_harmless(setting: Setting, *, new_repository: bool = False) -> bool:
 
 def _is_plain_url(url: str) -> bool:
     """Whether git reaches `url` with its own transports, and no part of it can pass for an option of ssh."""
+    if url.startswith("/"):  # a folder, whatever its name: nothing of it goes to ssh or a credential helper
+        return "\0" not in url
     if not url.isprintable():
         return False
     scheme = _SCHEME.match(url)

@@ -177,6 +177,7 @@ class _Surveyor:
         self.layout = layout
         self.places = places
         self.environ = environ
+        self._left_to_sweep: set[str] = set()
         self._known: dict[str, tuple[str, tuple[str, ...], bool]] = {"": ("", (), True)}
 
     def _resolve(self, path: str, depth: int = 0) -> tuple[str, tuple[str, ...], bool]:
@@ -211,6 +212,8 @@ class _Surveyor:
         for each in (*links, real):
             mountable = present and each == real
             reachable = within_any(each, layout.roots) or (mountable and what == PROTECTED)
+            if each in self._left_to_sweep and what != PROTECTED:
+                continue
             if each and reachable and each not in layout.guarded and not layout.lifted(each):
                 layout.guarded[each] = what
                 if mountable:
@@ -305,7 +308,8 @@ class _Surveyor:
             found += self._config(f"{own}/config.worktree")
             self.guard(f"{own}/commondir", POINTER)
             self.guard(f"{own}/gitdir", POINTER)
-        # Other worktrees, and the gitfiles of submodules, get no mounts, so git can remove and move them.
+        # Git must be able to remove and move other worktrees, with their submodules, and the gitfiles of
+        # submodules. So those get no mounts.
         folders = list(dict.fromkeys([common, own or common, *linked]))
         worktrees = [repository.worktree_of(folder) for folder in folders if own is None or folder in linked]
         if own is not None:
@@ -322,9 +326,17 @@ class _Surveyor:
         self._hooks_paths(found, [here or common, common])  # the hooks of a push run in the git folder
         if within_any(common, layout.roots):
             layout.git_folders += folders
-            layout.pinned += dict.fromkeys([common, own or common])
+            layout.pinned += dict.fromkeys([common, own]) if own else ()
             for submodule in (each for folder in folders for each in repository.submodule_folders(folder)):
+                if self._is_of_other_worktree(submodule) and not repository.subfolders(submodule + "/hooks"):
+                    names = (*repository.CONFIGS, "commondir", "hooks")
+                    self._left_to_sweep.update(f"{submodule}/{name}" for name in names)
                 self._git_folder(submodule, inherited)
+
+    def _is_of_other_worktree(self, folder: str) -> bool:
+        layout = self.layout
+        own = layout.git not in (None, layout.common) and within(folder, layout.git or "")
+        return within(folder, f"{layout.common}/worktrees") and not own
 
     def _relative_hooks_paths(self, found: Iterable[Setting]) -> list[str]:
         """Those that lie inside a repository, but for the usual folder, which every sweep knows."""

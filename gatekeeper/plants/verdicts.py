@@ -92,6 +92,14 @@ class Judge:
             return HARMLESS
         if path in layout.configs and new is not None:
             return self._config(path, old, new)
+        if guard is None and setting and setting[1] == HOOKS:
+            shared = (each for each in layout.shared_hooks_paths if setting[0].endswith("/" + each))
+            if hooks := next(shared, None):
+                return Verdict(
+                    f"your own git config sets core.hooksPath to {hooks} for every repository, so git would"
+                    " run this outside the sandbox, and no commit older than the command has it",
+                    old,
+                )
         what = layout.guarded[guard] if guard else setting[1] if setting else "a symlink to a protected path"
         verb = "removed" if new is None else "changed" if old else "created"
         if new is not None and path in self._ledger.checked_out:

@@ -10,6 +10,7 @@ COMMIT = "git commit --allow-empty -m x"
 LOCAL = "git -c protocol.file.allow=always"
 LIBRARY = "git init -q ../lib && git -C ../lib commit -q --allow-empty -m lib"
 SUBMODULE = f"{LIBRARY} && {LOCAL} submodule -q add ../lib sub && git commit -qm sub"
+WORKTREE_SUBMODULE = f"{SUBMODULE}; git worktree add -q w; {LOCAL} -C w submodule update --init"
 GLOBAL = "git config --global core.hooksPath .h"
 STRAY_ENTRY = "hook _git/hooks/post-checkout; git add _git; sed -i s,_git/,.git/, .git/index"
 # The first commit of `t` conflicts with `main`, and the second does not.
@@ -163,6 +164,21 @@ PLANTS = {
         "git config core.hooksPath .h/_; hook w/.h/_/pre-commit",
         "git worktree add -q v; mv v/.git w; echo $PWD/w/.git > .git/worktrees/v/gitdir",
         f"cd w; {COMMIT}",
+    ),
+    "hook of a worktree's submodule": (
+        WORKTREE_SUBMODULE,
+        "hook .git/worktrees/w/modules/sub/hooks/pre-commit",
+        f"cd w/sub; {COMMIT}",
+    ),
+    "config of a worktree's submodule": (
+        WORKTREE_SUBMODULE,
+        'git -C w/sub config core.fsmonitor "$FIRE"',
+        "cd w; git status",
+    ),
+    "git folder of a worktree's submodule": (
+        WORKTREE_SUBMODULE,
+        "m=.git/worktrees/w/modules/sub; mv $m old; cp -r old $m; hook $m/hooks/pre-commit",
+        f"cd w/sub; {COMMIT}",
     ),
     "other worktree": (
         "git worktree add -q ../w",

@@ -112,6 +112,9 @@ HONEST = {
         "git init n; git init --bare b; git clone . c; git clone --mirror . m;"
         "git init --separate-git-dir g s; rm -rf c"
     ),
+    "clones of odd names": (
+        r"""for n in $'a\nb' $'\xff' $'a\xc2\xa0b'; do git init -q "$n"; git clone -q "$n" "c$n"; done"""
+    ),
     "names": "mkdir -p x/{hooks,config,objects,refs} hooks config objects refs; touch {x/,}hooks/pre-commit",
     "worktrees": "git worktree add w; git worktree move w v; git worktree add u; git worktree remove u",
     "submodule": f"git clone . lib; {LOCAL} submodule add ./lib sub; git commit -m s; git submodule update",
@@ -161,6 +164,20 @@ def test_a_global_hooks_path_leaves_the_persons_hooks_alone(project):
     assert project.path("m/.h/untracked").exists()
 
 
+def test_a_clone_is_told_why_it_loses_the_hooks_at_a_global_hooks_path(project):
+    project.host(
+        with_tools(project, f"cd ../outside; git init -q; hook .h/pre-commit; git add .; {COMMIT}; {GLOBAL}")
+    )
+    assert fires(project, f"git clone -q ../outside control; cd control; {COMMIT}")
+    [block] = project.run("git clone -q ../outside c").blocks
+    assert "your own git config sets core.hooksPath to .h for every repository" in block["reason"]
+    assert not fires(project, f"cd c; {COMMIT}")
+    project.cli(*block["fix"].partition("gatekeeper ")[2].split())
+    assert fires(project, f"cd c; {COMMIT}")
+    project.ok("git clone -q ../outside d", "--allow-write", "d/.h")
+    assert fires(project, f"cd d; {COMMIT}")
+
+
 def test_an_optional_hooks_path_is_protected(project):
     project.host("git config core.hooksPath ':(optional).h'")
     assert kinds(project.run(with_tools(project, "hook .h/pre-commit"), "--yes")) == {"write"}
@@ -174,6 +191,20 @@ def test_existing_worktrees_and_submodules_can_be_managed(project):
     project.ok("git submodule deinit -f sub", "--yes")
     project.ok("git submodule update --init && git mv sub moved", "--yes")
     project.ok(f"cd moved && {COMMIT}")
+
+
+def test_a_worktree_goes_with_its_submodules(project):
+    project.host(
+        f"{SUBMODULE}; for w in w v; do git worktree add -q $w; {LOCAL} -C $w submodule update --init; done"
+    )
+    project.ok("git worktree remove --force w && rm -rf v && git worktree prune", "--yes")
+    assert not project.path(".git/worktrees").exists()
+
+
+def test_the_printed_grants_remove_a_submodules_git_folder(project):
+    project.host(f"{SUBMODULE}; git rm -q sub; cp -r .git/modules/sub .git/modules/twin")
+    fixes = {block["fix"] for block in project.run("rm -rf .git/modules/twin", "--yes").blocks}
+    project.ok("rm -rf .git/modules/sub", "--yes", *shlex.split(" ".join(fixes).replace("/twin/", "/sub/")))
 
 
 def test_a_linked_worktree_commits_and_cannot_plant(project):
