@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import shlex
+import stat
 from typing import Any
 
 from gatekeeper.caller import Caller
@@ -136,7 +137,7 @@ def places_of(args: argparse.Namespace, caller: Caller) -> Places:
 
 def flags_of(args: argparse.Namespace, caller: Caller) -> Flags:
     return Flags(
-        policies=tuple(caller.openable(name) for name in args.policy),
+        policies=tuple(_policy_file(name, caller) for name in args.policy),
         defaults=not args.no_defaults,
         allow=tuple(args.allow),
         ask=tuple(args.ask),
@@ -144,6 +145,15 @@ def flags_of(args: argparse.Namespace, caller: Caller) -> Flags:
         unmatched=args.unmatched,
         overrides=overrides_of(getattr(args, "overrides", []), caller),
     )
+
+
+def _policy_file(name: str, caller: Caller) -> str:
+    path = caller.openable(name)
+    if os.path.exists(path) and stat.S_ISFIFO(os.stat(path).st_mode):
+        raise UsageError(
+            f"--policy {name} is a pipe, and a policy is read more than once. Save it to a regular file."
+        )
+    return path
 
 
 def overrides_of(given: list[tuple[str, Any]], caller: Caller) -> tuple[Override, ...]:

@@ -48,6 +48,12 @@ def test_a_policy_from_a_windows_editor(project):
     assert ".gatekeeper.toml:4: deny `zap *`" in project.cli("rules", "remove", "zap *").stderr
 
 
+@pytest.mark.parametrize("args", ["check ls", "run ls", "rules list"])
+def test_a_policy_in_a_pipe_is_refused_by_the_name_that_was_given(project, args):
+    done = project.host(f"{OURS} {args} --policy /dev/fd/40 40< <(echo version = 1)", check=False)
+    assert sensible(done) in (2, 125) and "--policy /dev/fd/40 is a pipe" in done.stderr
+
+
 def test_twenty_simultaneous_approvals_lose_none(project):
     adding = [project.spawn("rules", "add", "allow", f"tool{number} *") for number in range(20)]
     assert [(process.communicate()[1], process.returncode) for process in adding] == [("", 0)] * 20
