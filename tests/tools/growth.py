@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 
-from tests.project import Project
+from tests.agents.hooks import payload_of
+from tests.project import Project, python
 
 MB = 1 << 20
 FILE = "input"
@@ -27,6 +28,10 @@ def rules(count):
 
 def history(count):
     return "".join(f"git -C d{n} status && go test ./p{n} | tail -5\n" for n in range(count))
+
+
+def payload(line):
+    return json.dumps(payload_of("claude", "Bash", {"command": line}, "/"))
 
 
 CHECK, RUN = ["check", "--file", FILE], ["run", "--file", FILE]
@@ -58,6 +63,23 @@ REFUSED = [
     ("400,000 rules", LOAD, lambda: rules(400_000)),
     ("a policy of 9 MB", LOAD, lambda: "#" * 9 * MB),
     ("a `--batch` row of 17 MB", ["check", "--batch"], lambda: json.dumps({"command": "a" * 17 * MB})),
+    ("a hook payload of 17 MB", ["hook", "claude"], lambda: payload("a" * 17 * MB)),
+]
+# Run inside a sandbox, against its own proxy. It prints the seconds from connecting to the status line.
+PROXY_CLIENT = """
+import os, socket, sys, time, urllib.parse
+proxy = urllib.parse.urlsplit(os.environ["http_proxy"])
+idle, size, status = map(int, sys.argv[1:])
+held = [socket.create_connection((proxy.hostname, proxy.port)) for _ in range(idle)]
+start = time.monotonic()
+link = socket.create_connection((proxy.hostname, proxy.port))
+link.sendall(b"a" * size)
+assert int(link.recv(100).split()[1]) == status
+print(time.monotonic() - start)
+"""
+REFUSED_BY_PROXY = [
+    ("proxy headers of 16 MB", 0, 16 * MB, 431),
+    ("the proxy's 1,025th connection", 1024, 0, 503),
 ]
 
 
@@ -86,6 +108,14 @@ def measure(project, args, statuses):
     return f"{seconds:.2f} s, {statistics.median(usage.ru_maxrss for usage in usages) / 1024:.0f} MB"
 
 
+def measure_proxy(project, *words):
+    def files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+
+    line = " ".join([python(PROXY_CLIENT), *map(str, words)])
+    return f"{statistics.median(float(project.ok(line, preexec_fn=files)) for _ in range(3)):.2f} s"
+
+
 def main(refusals_only):
     with tempfile.TemporaryDirectory(dir="/var/tmp") as root:
         project = Project(root, service=False)
@@ -101,6 +131,8 @@ def main(refusals_only):
             write(project, make)
             status = 1 if args is CHECK else 2 if args is LOAD else 0
             print(f"| {name} | {measure(project, args, [status])} |", flush=True)
+        for name, *words in REFUSED_BY_PROXY:
+            print(f"| {name} | {measure_proxy(project, *words)} |", flush=True)
 
 
 if __name__ == "__main__":
