@@ -37,9 +37,10 @@ class Guard:
         protect: Sequence[str] = (),
         granted: Sequence[str] = (),
         watched: bool = True,
+        hidden: Sequence[str] = (),
     ) -> None:
         self._places = places
-        self._layout = layout = survey(places, cwd, environ, protect, granted)
+        self._layout = layout = survey(places, cwd, environ, protect, granted, hidden=hidden)
         self._mounted = layout.read_only
         self._lock = threading.RLock()
         self._written = not watched
@@ -150,7 +151,12 @@ class Guard:
             return None  # `git init` fills in a hooks folder that is missing
         if write.mounted_read_only and "/__pycache__" in path:
             return None
-        return _refused(path, f"it is {layout.guarded[guard]}", guard)
+        return _refused(path, f"it is {layout.guarded[guard]}", self._grant_for(guard))
+
+    def _grant_for(self, guard: str) -> str:
+        """A hook that is a symlink is guarded twice, and it is the folder's mount that must go."""
+        around = self._layout.guard_over(os.path.dirname(guard))
+        return around if around and disk.is_link(guard) else guard
 
     def _check_source(self, write: Write) -> Refused | None:
         layout, source = self._layout, write.source or ""
@@ -160,7 +166,7 @@ class Guard:
                 (path for path in layout.guarded if within(path, source) and disk.exists(path)), None
             )
         if guard is not None and disk.exists(source):
-            return _refused(source, f"it is or holds {layout.guarded[guard]}", guard)
+            return _refused(source, f"it is or holds {layout.guarded[guard]}", self._grant_for(guard))
         if write.operation == "link" and not layout.lifted(source):
             setting = layout.swept_only(source)
             if what := setting[1] if setting else git_reason(source):

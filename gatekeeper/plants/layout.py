@@ -16,6 +16,7 @@ CONFIG = "git config, which can name programs for git to run"
 HOOKS = "a git hook or a folder of them, which git runs outside the sandbox"
 POINTER = "a file that tells git where to find its config and hooks"
 PROTECTED = "protected by the policy"
+LINK_TO_HIDDEN = "a symlink to something hidden, which later commands could read if the link were gone"
 
 _SYSTEM_PATH = "/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"
 _MOST_LINKS = 40  # as in the kernel
@@ -128,9 +129,13 @@ def survey(
     granted: Sequence[str] = (),
     *,
     roots: Sequence[str] = (),
+    hidden: Sequence[str] = (),
 ) -> Layout:
-    """`roots` widens the search beyond where a sandbox can write."""
-    grants = [spelling for path in granted for spelling in _spellings(path)]
+    """`roots` widens the search beyond where a sandbox can write.
+
+    A grant of a symlink is for the link alone. Of the `hidden` paths, only the symlinks are guarded.
+    """
+    grants = [os.path.join(disk.real(folder), name) for folder, name in map(os.path.split, granted)]
     layout = Layout(
         [places.workspace, os.path.realpath("/tmp"), *grants, *roots], grants, environ.get("PATH", "")
     )
@@ -145,6 +150,8 @@ def survey(
             surveyor.guard(path, what)
     for path, what in (*settings.of_user(places, environ), *((path, PROTECTED) for path in protect)):
         surveyor.guard(path, what)
+    for path in hidden:
+        surveyor.guard_links(path, LINK_TO_HIDDEN)
     if within_any(cwd, layout.roots):
         folders.append(cwd)
     layout.work_folders = list(dict.fromkeys(folders + layout.work_folders))
@@ -160,11 +167,6 @@ def folders_above(path: str) -> Iterator[str]:
     """Nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
-
-
-def _spellings(path: str) -> set[str]:
-    folder, name = os.path.split(path)
-    return {disk.real(path), os.path.join(disk.real(folder), name)}
 
 
 @lru_cache(maxsize=64)
@@ -219,6 +221,12 @@ class _Surveyor:
                 if mountable:
                     layout.read_only.append(real)
         return real
+
+    def guard_links(self, path: str, what: str) -> None:
+        layout = self.layout
+        for link in self._resolve(path)[1]:
+            if within_any(link, layout.roots) and not layout.lifted(link):
+                layout.guarded.setdefault(link, what)
 
     def repository(self) -> None:
         layout, workspace = self.layout, self.places.workspace

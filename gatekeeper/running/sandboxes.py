@@ -80,14 +80,18 @@ class Sandboxes:
 
     @cached_property
     def guard(self) -> Guard:
-        base = self._profiles[0]
+        base, writable = self._profiles[0], self._writable
+        hidden = (*self.scene.credential_paths, *(path for each in self._profiles for path in each.hide))
+        # Not /tmp, where each login replaces the links to the session's sockets.
+        ours = (*writable.roots[1:], *writable.granted)
         return Guard(
             self.scene.places,
             self.scene.caller.cwd,
             self.scene.environ,
-            protect=tuple(map(os.path.realpath, base.protect)),
-            granted=self._writable.granted,
+            protect=base.protect,
+            granted=[*writable.granted, *writable.granted_links()],
             watched=all(profile.watch for profile in self._profiles),
+            hidden=[path for path in hidden if within_any(path, ours) and os.path.exists(path)],
         )
 
     @property

@@ -20,6 +20,11 @@ class Writable:
         self.granted = self.followed(self._grants)
         self.folders = [*self.roots, places.tool_cache, *filter(_below_the_system, self.granted)]
 
+    def granted_links(self) -> list[str]:
+        """The grants that name a symlink. Where it is protected, they let a command remove or replace it."""
+        named = map(os.path.split, filter(os.path.islink, self._grants))
+        return [os.path.join(real, name) for folder, name in named for real in self.followed([folder])]
+
     def followed(self, grants: Iterable[str]) -> list[str]:
         """The real paths of grants. A link that a command could have made does not take a grant elsewhere."""
         places = self._places

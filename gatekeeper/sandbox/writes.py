@@ -10,7 +10,10 @@ from typing import NamedTuple, Protocol
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
+from gatekeeper.plants import repository
+from gatekeeper.plants.layout import folders_above
 from gatekeeper.plants.model import Operation, Performed, Refused, Write
+from gatekeeper.plants.reasons import git_reason
 from gatekeeper.sandbox import behalf, known
 from gatekeeper.sandbox.kernel import AT_FDCWD
 from gatekeeper.sandbox.layout import Access, Layout, nearest_grant
@@ -227,6 +230,8 @@ class Writes:
         mount = self._layout.mount_of(path)[0]
         if access != "read" and not within(grant, mount):
             grant = mount
+        elif access == "read" and not git_reason(path):  # git would go on to the next of its folders
+            grant = _git_folder_around(path, self._places.home) or grant
         reason, fix = _REASONS[access], grant_fix("write", grant)
         if within_any(path, self._layout.sealed):
             fix = "none: gatekeeper's own records are out of every sandbox's reach"
@@ -235,6 +240,16 @@ class Writes:
         elif within(self._places.home, grant):
             reason += _WHOLE_HOME
         self._report(Block("write", path, "", reason, fix), write.pid)
+
+
+def _git_folder_around(path: str, home: str) -> str | None:
+    """For a linked worktree's git folder, the one that it shares."""
+    for folder in folders_above(path):
+        if within(home, folder):
+            break
+        if repository.is_git_folder(folder) and not os.path.exists(folder + "/commondir"):
+            return folder
+    return None
 
 
 def _stands_alone(write: Write, path: str) -> bool:

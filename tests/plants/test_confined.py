@@ -84,6 +84,20 @@ def test_the_printed_grant_works(project, line):
     assert os.path.isfile(block["target"])
 
 
+@pytest.mark.parametrize("link", [".mcp.json", ".git/hooks/pre-commit"])
+def test_the_printed_grant_removes_a_protected_link(project, link):
+    project.path(link).symlink_to(project.write("real", "{}"))
+    [block] = project.run(f"rm {link}").blocks
+    project.ok(f"rm {link}", *shlex.split(block["fix"]))
+
+
+def test_a_grant_of_a_planted_link_lifts_nothing_where_it_leads(project):
+    project.ok("ln -s .claude/hooks out; mkdir .claude")
+    done = project.run("mkdir .claude/hooks && echo x > out/run", "--allow-write", "out")
+    assert kinds(done) == {"write"}
+    assert not project.path(".claude/hooks").exists()
+
+
 def test_a_grant_for_one_segment_leaves_its_neighbour_out(project):
     line = "git config core.editor vi; echo '[alias] x = !x' >> .git/config"
     assert kinds(project.run(line, "--for", "git config *", "--allow-write", ".git/config")) == {"write"}

@@ -381,6 +381,40 @@ def test_hide_protect_and_private_tmp(project, watch):
     assert project.path("deep/er/kept").read_text() == "kept"
 
 
+@pytest.mark.parametrize("watch", ["true", "false"])
+@pytest.mark.parametrize(("link", "target", "secret"), [(".env", "d/s", ".env"), ("l", "d", "l/s")])
+def test_a_link_to_something_hidden_cannot_be_taken_away(project, watch, link, target, secret):
+    real = project.write(project.outside / "d/s", SECRET)
+    project.write(".gitignore", ".env\n")
+    project.path(link).symlink_to(project.outside / target)
+    project.policy(f'[sandbox]\nhide = ["{project.path("l/s")}"]\nwatch = {watch}')
+    project.write("script", f"cat {real}")
+    fixes = [block["fix"] for block in project.run(f"mv {link} moved").blocks]
+    assert project.run("sh script").stdout == ""
+    assert project.path(secret).read_text() == SECRET
+    project.ok(f"mv {link} again", *shlex.split(fixes[0]))
+    assert project.ok("sh script") == SECRET
+
+
+def test_a_link_that_the_policy_protects_cannot_be_replaced(project):
+    project.path("link").symlink_to(project.write("real", "kept"))
+    project.policy(f'[sandbox]\nprotect = ["{project.path("link")}"]')
+    line = "rm link && echo new > link"
+    [block] = project.run(line).blocks
+    assert project.path("link").read_text() == "kept"
+    assert project.run("echo new > link", *shlex.split(block["fix"])).returncode != 0
+    project.ok(line, *shlex.split(block["fix"]))
+    assert [project.path(name).read_text() for name in ("link", "real")] == ["new\n", "kept"]
+
+
+def test_the_printed_grant_covers_all_of_a_git_folder_outside(project):
+    project.host("git init -q --bare ../outside/r")
+    line = "git push -q ../outside/r main"
+    fixes = {block["fix"] for block in project.run(line, "--yes").blocks}
+    assert fixes == {f"--allow-write {project.outside}/r"}
+    project.ok(line, "--yes", *shlex.split(*fixes))
+
+
 def test_a_folder_that_mounts_hold_in_place_is_named(project):
     project.policy(f'[sandbox]\nhide = ["{project.write("a/b/secret", SECRET)}"]')
     [block] = project.run("mv a c").blocks
