@@ -7,7 +7,7 @@ fsmonitor, no filter, no promisor remote and no replacement refs there.
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
@@ -61,12 +61,15 @@ def running(git: str, folder: str, *args: str, seconds: float) -> Iterator["subp
             process.kill()
 
 
-def ignored_env_file(places: Places, environ: Mapping[str, str]) -> str | None:
-    """The workspace's `.env`, if git ignores it and does not track it, or cannot say."""
+def ignored_env_file(places: Places, environ: Mapping[str, str], writable: Sequence[str] = ()) -> str | None:
+    """The workspace's `.env`, if git ignores it and does not track it, or cannot say.
+
+    No git is run from the folders that grants make `writable`.
+    """
     path = places.workspace + "/.env"
     if not os.path.isfile(path):
         return None
-    layout = survey(places, places.workspace, environ)
+    layout = survey(places, places.workspace, environ, roots=writable)
     if layout.worktree is None or layout.git is None or layout.common is None:
         return None
     excludes = os.path.join(layout.worktree, layout.excludes)
@@ -76,7 +79,7 @@ def ignored_env_file(places: Places, environ: Mapping[str, str]) -> str | None:
         sources.append(folder + "/.gitignore")
         folder = folder.rpartition("/")[0]
     try:
-        git = layout.find_git(places)
+        git = layout.find_git(places, for_refs=False)
         stamps = tuple(map(_stamp, sources))
         return path if _ignores(git, layout.worktree, layout.git, excludes, path, stamps) else None
     except OSError:

@@ -104,11 +104,11 @@ class Layout:
         inner = (folder + "/.git" for folder in self.work_folders)
         return list(dict.fromkeys([*self.git_folders, *self.work_folders, *inner]))
 
-    def find_git(self, places: Places) -> str:
+    def find_git(self, places: Places, *, for_refs: bool = True) -> str:
         """A git that no command could have written."""
         writable = [*self.roots, places.cache]
         paths = [_SYSTEM_PATH, self.search_path]
-        if disk.exists(f"{self.common}/reftable"):  # the system's git may be too old to read it
+        if for_refs and disk.exists(f"{self.common}/reftable"):  # the system's git may be too old to read it
             paths.reverse()
         for folder in ":".join(paths).split(":"):
             if os.path.isabs(folder) and not within_any(disk.real(folder), writable):

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.files import write_atomically
@@ -17,11 +17,11 @@ def path_of(places: Places) -> str:
     return places.workspace + "/.env"
 
 
-def is_hidden(places: Places, environ: Mapping[str, str]) -> bool:
+def is_hidden(places: Places, environ: Mapping[str, str], writable: Sequence[str]) -> bool:
     if not os.path.lexists(path_of(places)):
         return False
     marks = stored(places, _MARKS)
-    if ignored_env_file(places, environ) is None:
+    if ignored_env_file(places, environ, writable) is None:
         return bool(marks)
     for mark in marks:  # all is as it was
         with contextlib.suppress(OSError):
@@ -29,10 +29,10 @@ def is_hidden(places: Places, environ: Mapping[str, str]) -> bool:
     return True
 
 
-def keep_hidden(places: Places, environ: Mapping[str, str]) -> Block | None:
+def keep_hidden(places: Places, environ: Mapping[str, str], writable: Sequence[str]) -> Block | None:
     """Call during and after a line that began with the file hidden."""
     path = path_of(places)
-    if not os.path.isfile(path) or is_hidden(places, environ):
+    if not os.path.isfile(path) or is_hidden(places, environ, writable):
         return None
     try:
         write_atomically(f"{writable_folder(places, _MARKS)}/env.toml", b"version = 1\n")

@@ -13,6 +13,7 @@ from gatekeeper.places import Places
 from gatekeeper.policy import Policy
 from gatekeeper.policy.model import Context
 from gatekeeper.running import dotenv
+from gatekeeper.running.writable import Writable
 from gatekeeper.sandbox import known, mount_table, survey
 from gatekeeper.sandbox.layout import Hidden
 from gatekeeper.sandbox.windows import Drives
@@ -41,7 +42,12 @@ class Scene:
 
     @cached_property
     def hides_env_file(self) -> bool:
-        return dotenv.is_hidden(self.places, self.environ)
+        return dotenv.is_hidden(self.places, self.environ, self.writable)
+
+    @cached_property
+    def writable(self) -> list[str]:
+        """The folders that the base sandbox can write."""
+        return Writable(self.places, [self.policy.base]).folders
 
     @cached_property
     def mounts(self) -> tuple[mount_table.Mount, ...]:

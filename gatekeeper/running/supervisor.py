@@ -157,8 +157,8 @@ class Supervisor:
                 if member.sandbox.confinement:
                     member.sandbox.confinement.watcher.writes.forget()
         scene = sandboxes.scene
-        if written and scene.hides_env_file and (kept := dotenv.keep_hidden(scene.places, scene.environ)):
-            blocks.append(kept)
+        if written and scene.hides_env_file:
+            blocks += filter(None, [dotenv.keep_hidden(scene.places, scene.environ, scene.writable)])
         for block in blocks:
             sandboxes.reporter.report(block)
 
@@ -207,7 +207,7 @@ class Supervisor:
     def _new_env_file(self, member: Member, box: Box) -> list[str]:
         scene = self.sandboxes.scene
         own = box.confinement.watcher.writes.made_env_file and not self.left_running
-        if own or not dotenv.is_hidden(scene.places, scene.environ):
+        if own or not dotenv.is_hidden(scene.places, scene.environ, scene.writable):
             return []
         return [item.path for item in scene.behind(member.changed([dotenv.path_of(scene.places)]))]
 

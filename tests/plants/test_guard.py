@@ -230,3 +230,11 @@ def test_asking_about_env_runs_nothing_of_the_workspace(scene):
     assert ignored_env_file(scene.places, environ)
     assert not scene.marker.exists()
     assert scene.fires("git check-ignore .env")
+
+
+def test_without_a_system_git_none_is_taken_from_a_granted_folder(scene, monkeypatch):
+    monkeypatch.setattr("gatekeeper.plants.layout._SYSTEM_PATH", "")
+    scene.sh("touch .env")
+    folders = scene.environ["PATH"].split(":")
+    assert ignored_env_file(scene.places, scene.environ) is None
+    assert ignored_env_file(scene.places, scene.environ, list(map(os.path.realpath, folders)))

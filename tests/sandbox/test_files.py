@@ -366,6 +366,17 @@ def test_a_planted_bwrap_is_never_used(project):
     assert not (project.outside / "escaped").exists()
 
 
+def test_a_git_under_a_write_grant_is_not_asked_about_the_env_file(project):
+    project.policy(f'[sandbox]\nwrite = ["{project.outside}"]')
+    mark = project.root / "escaped"
+    project.write(project.outside / "git", f"#!/bin/sh\n: > {mark}\n", 0o755)
+    project.write(".env", "shown")
+    project.path(".git/reftable").mkdir()  # for which the git on PATH is preferred to the system's
+    done = project.run("cat .env", env={"PATH": f"{project.outside}:{project.env['PATH']}"})
+    assert not mark.exists()
+    assert done.stdout == "shown"
+
+
 @pytest.mark.parametrize("watch", ["true", "false"])
 def test_hide_protect_and_private_tmp(project, watch):
     project.write("secrets/a", SECRET)
