@@ -3,17 +3,21 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
-from gatekeeper import policy, shell
+from gatekeeper import policy
 from gatekeeper.blocks import Block
+from gatekeeper.data import table
 from gatekeeper.errors import PolicyError
 from gatekeeper.policy import Context, Decision, Rule, Segment, Verdict, make_rule
+from gatekeeper.policy.calls import Call
+from gatekeeper.policy.expansion import Arg
 from gatekeeper.policy.model import STRICTNESS
-from gatekeeper.policy.wildcards import WILD, fits
+from gatekeeper.policy.walk import Walk
+from gatekeeper.policy.wildcards import UNKNOWN, WILD, fits
 from gatekeeper.running.scene import Scene
 
 _GLOB = re.compile(r"[*?\[]")
@@ -158,29 +162,24 @@ def _by_path(own: OwnRules, line: str, decision: Decision, scene: Scene) -> list
     if not own.paths or not decision.parsed or decision.decision == "deny":
         return []
     context = scene.context
-    folders = {context.cwd}
-    for segment in decision.segments[:64]:
-        if segment.argv[:1] in (("cd",), ("pushd",)) and len(segment.argv) > 1 and len(folders) < 16:
-            folders |= {_absolute(segment.argv[-1], folder, context) for folder in folders}
-    redirections = [(c, r) for c in shell.parse(line).commands for r in c.redirections]
+    calls = Walk(line, context).calls
+    reading = sorted((r for r in own.paths if r.use == "read"), key=lambda rule: STRICTNESS[rule.verdict])
+    editing = [rule for rule in own.paths if rule.use == "write"]
 
-    def ruled(words: Sequence[str], rules: Sequence[PathRule]) -> Iterator[tuple[str, PathRule]]:
-        for path in {_absolute(word, folder, context) for word in words for folder in folders}:
-            for each in (path, *(context.expand(path) if _GLOB.search(path) else ())) if rules else ():
+    def ruled(call: Call, names: Iterable[str], rules: Sequence[PathRule]) -> Iterator[tuple[str, PathRule]]:
+        for path in _paths(call, names, context) if rules else ():
+            for each in (path, *(context.expand(path) if _GLOB.search(path) else ())):
                 real = context.resolve(each)
                 yield from ((real, rule) for rule in rules if rule.covers(each) or rule.covers(real))
 
     def found() -> Iterator[tuple[Segment, OwnRule]]:
-        for command, redirection in redirections:
-            if ">" in redirection.operator and not (redirection.target.value or "").isdigit():
-                for _, rule in ruled([redirection.target.value or redirection.target.text], own.paths):
-                    yield whole(command.text, decision), rule
+        hidden: dict[str, PathRule] = {}
+        for call in calls:
+            opened = _values(arg for output in call.outputs for arg in output.args[1:])
+            for _, rule in (*ruled(call, opened, own.paths), *ruled(call, _edited(call), editing)):
+                yield whole(call.text, decision), rule
+            hidden.update(ruled(call, _values((*call.args[1:], *call.inputs)), reading))
         # Whether a program reads its operand, or only mentions it, is the policy's knowledge.
-        words = [word for segment in decision.segments for word in segment.argv[1:]]
-        words += [r.target.value or r.target.text for _, r in redirections if r.operator == "<"]
-        reading = [rule for rule in own.paths if rule.use == "read"]
-        reading.sort(key=lambda rule: STRICTNESS[rule.verdict])
-        hidden = dict(ruled([word for word in words if len(word) < 4096], reading))
         if hidden:
             for segment in policy.decide(line, scene.policy, replace(context, hidden=tuple(hidden))).segments:
                 if segment.block and segment.block.kind == "read" and segment.block.target in hidden:
@@ -189,6 +188,29 @@ def _by_path(own: OwnRules, line: str, decision: Decision, scene: Scene) -> list
     return _strictest_first(found())
 
 
-def _absolute(word: str, folder: str, context: Context) -> str:
-    word = re.sub(r"^(?:~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: context.home, word)
-    return os.path.normpath(os.path.join(folder, word))
+def _edited(call: Call) -> list[str]:
+    """The files that its operands tell it to change."""
+    entry = table("agents")["claude"]["editors"].get(call.name)
+    if entry is None or not any(re.match(entry.get("with", ""), text) for text in call.texts):
+        return []
+    reading = call.reading
+    operands = [call.args[at] for at in reading.operands]
+    if "script" in entry and not reading.has(*entry["script"]):
+        operands = operands[1:]
+    if "into" not in entry:
+        return _values(operands)
+    targets = [option.value or "" for option in reading.options if option.name == entry["into"]]
+    sources = _values(operands if targets else operands[:-1])
+    targets = targets or _values(operands[-1:])
+    inside = [os.path.join(target, os.path.basename(source)) for target in targets for source in sources]
+    return [*targets, *inside, *(sources if entry.get("moves") else ())]
+
+
+def _values(args: Iterable[Arg]) -> list[str]:
+    return [value for arg in args for value in arg.values]
+
+
+def _paths(call: Call, names: Iterable[str], context: Context) -> set[str]:
+    """What we cannot know stands as a plain name, so that `src/$file` still lies in `src`."""
+    joined = (os.path.join(context.cwd, f, n) for n in names if 0 < len(n) < 4096 for f in call.folders)
+    return {os.path.normpath(path.replace(UNKNOWN, "_")) for path in joined}

@@ -63,6 +63,17 @@ def test_claude_s_path_rules_hold_for_the_shell(project):
     assert judged(Agent(project), expected) == expected
 
 
+def test_claude_s_edit_rules_hold_for_programs_that_change_files(project):
+    deny = ["Edit(src/**)", "Edit(/lock.json)", "Read(./secrets/**)"]
+    project.write(".claude/settings.json", json.dumps({"permissions": {"deny": deny}}))
+    refused = ["sed -Ei.bak s/x/y/ src/a", "echo y | tee -a src/a", "cd src && rm a", "mv src/a b"]
+    refused += ["cp -t src a", "cp old/lock.json .", "touch src/$name", "mkdir -p src/m"]
+    refused += ["d=secrets; cat $d/k", "bash -c 'echo y > src/a'"]
+    plain = ["sed -n 1p src/a", "sed -i src/a b", "cp src/a b", "cp lock.json old", "rm $name", "ls src 2>&1"]
+    expected = dict.fromkeys(refused, "deny") | dict.fromkeys(plain, "allow")
+    assert judged(Agent(project), expected) == expected
+
+
 def test_what_claude_s_sandbox_refused_ours_refuses_too(project):
     filesystem = {"denyRead": ["~/diary"], "denyWrite": ["./vendor"]}
     project.write("~/diary", "dear diary")
