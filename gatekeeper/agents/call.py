@@ -21,6 +21,8 @@ _SPACES = " \t\n\v\f\r\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(ch
 _RUST_SPACES, JS_SPACES = _SPACES + "\x85", _SPACES + "\ufeff"
 # Only a space ends a link: a quote may stand in a host's name, or before its `@`.
 _LINK = re.compile(rf"\b(?:https?|file):[^{JS_SPACES}]+", re.IGNORECASE)
+_NO_TEXT = re.compile("[\\ud800-\\udc7f\\udd00-\\udfff]")  # the other surrogates stand for bytes
+_NO_PATH = re.compile(f"\\0|{_NO_TEXT.pattern}")
 _AFTERWARDS = re.compile(r"Post|After|Session|User|Stop|Subagent|Notification|PreComp|PermissionRequest")
 
 
@@ -96,18 +98,22 @@ def tool_call(agent: str, payload: Mapping[str, Any], cwd: str) -> ToolCall | No
     if "refuse" in entry:
         raise UsageError(f"{tool}: {entry['refuse']}")
     cwd = payload.get("cwd") or cwd
-    if not isinstance(cwd, str) or not os.path.isabs(cwd) or "\0" in cwd:
+    if not isinstance(cwd, str) or not os.path.isabs(cwd) or _NO_PATH.search(cwd):
         raise _bad("its `cwd` is not an absolute path")
     cwd = os.path.normpath(os.path.join(cwd, *_texts(arguments, [entry.get("folder", "")])))
+    if _NO_PATH.search(cwd):
+        raise _wrong("no folder can have that name")
     line = arguments.get(entry.get("shell"))
     if line is not None and not isinstance(line, str):
-        raise _bad(f"the command of {tool} is not a string")
+        raise _wrong(f"the command of {tool} is not a string")
+    if line and _NO_TEXT.search(line):
+        raise _wrong("the command holds half of a surrogate pair")
     paths = [(use, path) for use in _USES for path in _texts(arguments, entry.get(use, ()))]
     paths += [("write", name) for name in _patched_files(arguments, entry.get("patch", ()))]
     paths = paths or [(use, cwd) for use in _USES if use in entry and use in ("list", "search")]
     urls = [*_texts(arguments, entry.get("fetch", ())), *_links(arguments, entry.get("links", ()))]
     if line is None and not paths and not urls and not entry.get("optional"):
-        raise _bad(f"the call of {tool} names no command, file or URL")
+        raise _wrong(f"the call of {tool} names no command, file or URL")
     background = entry.get("background", {})
     return ToolCall(
         agent,
@@ -156,7 +162,7 @@ def _texts(arguments: Mapping[str, Any], keys: Any) -> Iterator[str]:
         value = value.get("url") if isinstance(value, dict) and "url" in value else value
         for text in value if isinstance(value, list) else [] if value is None else [value]:
             if not isinstance(text, str):
-                raise _bad(f"`{key}` is not text")
+                raise _wrong(f"`{key}` is not text")
             yield from [text] if text else []
 
 
@@ -171,6 +177,12 @@ def _patched_files(arguments: Mapping[str, Any], keys: Any) -> Iterator[str]:
 def _links(arguments: Mapping[str, Any], keys: Any) -> Iterator[str]:
     for prose in _texts(arguments, keys):
         yield from (link.rstrip(".,;:!?)>\"'`") for link in _LINK.findall(prose))
+
+
+def _wrong(cause: str) -> UsageError:
+    """The model's mistake, unless the agent has changed its tools."""
+    fix = "Correct the call; if it is right, have the user run `gatekeeper doctor`."
+    return UsageError(f"the hook cannot read this call: {cause}. {fix}")
 
 
 def _bad(cause: str) -> UsageError:

@@ -197,7 +197,8 @@ class Hearing:
         text = f"{call.tool} {' '.join(call.urls)}"
         if self.adapter.asks and not self.adapter.unattended(call, self.site.process):
             causes = "; ".join(f"{block.target} is {block.reason}" for block in blocks)
-            return Answer("ask", visible(f"gatekeeper: `{text}` needs approval: {causes}"))
+            lasting = f"To be asked no more, add {', '.join(grants)} to `hosts` in your policy."
+            return Answer("ask", visible(f"gatekeeper: `{text}` needs approval: {causes}. {lasting}"))
         reason = "always would allow it for every command of this project"
         reply = self._wait_for(Question("host", ", ".join(grants), text, call.cwd, call.agent, reason))
         if reply == "always":

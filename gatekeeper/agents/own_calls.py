@@ -78,13 +78,23 @@ def refusal(line: str, segments: Sequence[Segment]) -> tuple[Segment, str, str] 
     for segment, arguments in own:
         if not _permitted(arguments):
             reason = "an agent may only call `gatekeeper check`, `log` and `jobs`, with no flag but --json"
-            return segment, reason, "Run the command by itself. Only the user can lift a block."
+            return segment, reason, _instead(arguments)
     starts = {start for start, _, _ in _leading(line)} if own else ()
     for segment, _ in own:
         if segment.start not in starts:
             reason = "the sandbox cannot reach gatekeeper, so this call is answered before the line runs"
             return segment, reason, "Put it first on a line, with literal words. A pipe may follow it."
     return None
+
+
+def _instead(arguments: Sequence[str]) -> str:
+    if arguments[:1] == ("run",):
+        return "Run the command by itself. Only the user can lift a block."
+    if arguments[:1] == ("check",):
+        return "Quote the line, as in `gatekeeper check 'rm -r x'`, and give no flag of gatekeeper's."
+    if arguments and arguments[0] in VERBS:
+        return "Send it without the flag."
+    return "If it is needed, ask the user to run it in a terminal of their own."
 
 
 def checks(line: str, caller: Caller, decide: Callable[[str], Decision]) -> dict[str, tuple[str, int]]:

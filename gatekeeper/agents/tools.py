@@ -20,6 +20,7 @@ from gatekeeper.sandbox.layout import nearest_grant
 from gatekeeper.sandbox.windows import spelled_within
 
 _PROCESS = re.compile(r"/proc/(?:self|thread-self|\d+)")
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _MOST_LINKS = 40
 _MOST_DECODINGS = 8
 _DO_WITHOUT = "Do without it."
@@ -84,6 +85,7 @@ def _starts(use: Use, name: str, call: ToolCall) -> Iterator[tuple[str, str]]:
 def _readings(name: str, call: ToolCall, home: str) -> list[str]:
     """Each real path that `name` may mean: agents differ on `~`, `@`, spaces and `..` after a link."""
     names = {name, name.strip(), name.strip(JS_SPACES), name.removeprefix("@"), re.sub(r"^@[\\/]+", "", name)}
+    names |= {_SURROGATE.sub("\ufffd", each) for each in names}  # as JavaScript hands one to the system
     names |= {home + each[1:] for each in names if each == "~" or each.startswith("~/")}
     paths = {os.path.join(call.cwd, each) for each in names}
     if table("agents")[call.agent].get("decodes_paths"):

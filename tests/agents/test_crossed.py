@@ -62,6 +62,14 @@ def test_the_model_s_log_leaves_out_the_blocks_of_others(project):
     assert all(name in everything for name in ("persons", "geminis", "others-file", "own-line"))
 
 
+def test_a_refusal_says_what_to_send_instead(project):
+    agent = Agent(project, "gemini")
+    for reply in (agent.shell("echo \ud800"), agent.shell("ls", dir_path="a\0"), agent.call("read_file", {})):
+        assert reply.verdict == "deny" and "Correct the call" in reply.reason
+    assert "Quote the line" in agent.shell("gatekeeper check rm -r x").reason
+    assert "ask the user to run it" in agent.shell("gatekeeper doctor").reason
+
+
 def test_the_model_s_check_answers_as_the_hook_would(project):
     project.write("~/.claude/settings.json", '{"permissions": {"deny": ["Bash(touch *own)"]}}')
     agent = Agent(project, flags=["--unmatched", "ask", "--deny", "touch flagged", "--allow", "git clean *"])

@@ -91,6 +91,8 @@ def test_fetches_are_held_to_the_hosts(project):
         f"file://{project.home}/.ssh/id_ed25519": "deny",
     }
     assert verdicts(Agent(project), "WebFetch", "url", expected) == expected
+    asked = Agent(project).call("WebFetch", {"url": "https://example.org/"})
+    assert "add example.org to `hosts`" in asked.reason
     prompts = {
         "see https://a.example.com.": None,
         "https://a.example.com and (http://bad.example.com)": "deny",
@@ -243,8 +245,11 @@ def test_gemini_s_own_readings_of_a_path_are_judged(project):
         assert gemini.call("replace", {"file_path": name, "old_string": old}).verdict == verdict
 
 
-def test_a_space_is_what_the_agent_takes_for_one(project):
+def test_a_space_or_half_a_character_is_what_the_agent_takes_it_for(project):
     assert Agent(project).call("Read", {"file_path": "\ufeff.env"}).verdict == "deny"
+    project.path("\ufffd").symlink_to(".env")
+    halves = ["\ud800", "\udc80"]
+    assert verdicts(Agent(project), "Read", "file_path", halves) == dict.fromkeys(halves, "deny")
     for name in (" front", "back ", "control\x1c"):
         project.path(name).symlink_to(project.outside / "x")
         patch = f"*** Begin Patch\n*** Add File: {name}\n+a\n*** End Patch\n"
