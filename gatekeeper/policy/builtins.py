@@ -40,6 +40,32 @@ def names_set(call: Call) -> list[str]:
     return names
 
 
+def hides_option(call: Call, section: str) -> bool:
+    """Whether an expansion may give a builtin an option. `section` of the table has its syntax."""
+    reading = read(call.texts, syntax_of(call.name, "commands", section), stop=True)
+    for option in reading.options:
+        word, value = call.args[option.at], call.args[option.last]
+        if UNKNOWN in word.text or word.glob or value.splits or value.glob:
+            return True
+    if not reading.operands or reading.has("--"):
+        return False
+    first = call.args[reading.operands[0]]
+    starts = ("", "-", UNKNOWN, *"*?[" * first.glob)
+    return (UNKNOWN in first.text or first.glob) and any(value[:1] in starts for value in first.values)
+
+
+def _option_doubt(call: Call) -> str:
+    entry = by_name("commands", "evaluating").get(call.name)
+    if entry is None:
+        return ""
+    if any(text[:1] == "-" and set(text) & set(entry["runs"]) for text in call.texts[1:]):
+        return f"with this option `{call.name}` runs code that the line does not show as a command"
+    alone = len(call.args) == 2 and not (call.args[1].splits or call.args[1].glob)
+    if hides_option(call, "evaluating") and not (alone and entry.get("operand")):
+        return f"an expansion may give `{call.name}` an option with which it runs code; put `--` before it"
+    return ""
+
+
 class Effects:
     """Applies one line's builtins to its states."""
 
@@ -50,7 +76,8 @@ class Effects:
 
     def assign(self, state: State, name: str, values: Values, scope: Scope | None, repeats: bool) -> None:
         self.assigned.add(name)
-        fed_startup = name in _STARTUP_FILES and any(descriptor_named(value) is not None for value in values)
+        shortest = (value.replace(UNKNOWN, "") for value in values)
+        fed_startup = name in _STARTUP_FILES and any(descriptor_named(each) is not None for each in shortest)
         if fed_startup or name in _COMMAND_TABLES or name.startswith("BASH_FUNC_"):
             self.holding_commands.add(name)
         state.assign(name, values, scope, repeats)
@@ -72,9 +99,7 @@ class Effects:
             state.steered = state.steered or "an alias is set on the line"
         for target in names_set(call):
             self._forget(call, state, target, scope)
-        letters = table("commands")["builtins"]["evaluating"].get(name, "")
-        if letters and any(text[:1] == "-" and set(text) & set(letters) for text in call.texts[1:]):
-            call.doubt = f"with this option `{name}` runs code that the line does not show as a command"
+        call.doubt = _option_doubt(call) or call.doubt
 
     def note_mkdir(self, call: Call) -> None:
         for at in call.reading.operands:
@@ -90,14 +115,14 @@ class Effects:
 
     def _declare(self, call: Call, state: State, scope: Scope | None) -> None:
         letters = "".join(text[1:] for text in call.texts[1:] if text[:1] in ("-", "+"))
-        if "n" in letters and call.name != "export":
+        if ("n" in letters or UNKNOWN in letters) and call.name != "export":
             state.steered = state.steered or "a reference to another variable is made on the line"
             state.doubt(*(name for name in state.values if name != FOLDER))
         for word in call.words[1:]:
             values = values_of(word, state)
             found = _DECLARED.match(values[0])
-            if found is None or word.braces:
-                for text in (UNKNOWN,) if word.braces else values[:1]:
+            if found is None or word.braces or not all(value.startswith(found[0]) for value in values):
+                for text in (UNKNOWN,) if word.braces else values:
                     self._forget(call, state, text, scope)
                 continue
             if found[0].endswith("="):

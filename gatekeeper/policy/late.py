@@ -6,13 +6,13 @@ where bash evaluates text, and text of its own that could run something there, a
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import chain, pairwise, takewhile
 
-from gatekeeper.policy.builtins import DECLARING, Effects, builtin_roles, names_set
+from gatekeeper.policy.builtins import DECLARING, Effects, builtin_roles, hides_option, names_set
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.shells import is_shell
-from gatekeeper.policy.wildcards import UNKNOWN
+from gatekeeper.policy.wildcards import UNKNOWN, could_fit
 from gatekeeper.shell.model import Part, Script, Word
 
 # A substitution, or an escape that printf or a prompt turns into the start of one.
@@ -20,10 +20,11 @@ _CODE = re.compile(r"`|\$[({\[]|[<>]\(|\\(?:0?44|0?140|x24|x60|u0*24|u0*60|U0*24
 # The two halves of one, which an expansion or braces can join.
 _FIRST_HALF = re.compile(r"\$(?:[\0,}]|\Z)")
 _SECOND_HALF = re.compile(r"(?:^|[\0,{}])\(|(?:^|\0)\{(?:[\w!#\s|\0]|\Z)")
+_VANISHING = re.compile(r"\0|\\\n")  # an expansion may be empty, and bash drops a line continuation
 _EVENT = re.compile(r"![^\s=]|^\^", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
 _NAME = re.compile(r"[A-Za-z_$`]")
-_SUBSCRIPT = re.compile(r"\w\[[^\[\]]*(?:\$\(|\$\{[\s|]|`)")  # `${ cmd; }` runs since bash 5.3
+_SUBSCRIPT = re.compile(r"[\w\0]\[[^\[\]]*(?:\$\(|\$\{[\s|]|`)")  # `${ cmd; }` runs since bash 5.3
 # Bash evaluates what is assigned to these.
 _EVALUATED = frozenset(
     {"PS0", "PS1", "PS2", "PS4", "BASH_ENV", "ENV", "RANDOM", "SRANDOM", "OPTIND", "HISTCMD"}
@@ -37,18 +38,23 @@ def late_doubt(scripts: Sequence[Script], calls: Sequence[Call], effects: Effect
     if name := min(effects.holding_commands, default=""):
         return _doubt(name, f"{name} holds commands that bash may run later")
     arithmetic = any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
-    if not (arithmetic or effects.assigned & _EVALUATED or any(map(_evaluates, calls))):
+    builtin = any(map(_evaluates, calls)) or _declares_array_again(scripts, calls)
+    if not (arithmetic or effects.assigned & _EVALUATED or builtin):
         return None
     stored = [(word, _spelt(word)) for word in _stored_words(scripts, calls)]
     seconds = [word for word, text in stored if _SECOND_HALF.search(text[word.array :])][:2]
     suspects = chain(
-        (word for word, text in stored if _CODE.search(text)),
+        (word for word, text in stored if _holds(_CODE, text)),
         (word for word, text in stored if _is_first_half(word, text, seconds)),
         # Any program may print its argument into a variable, and `$_` holds the last one.
         (word for call in calls for word in call.words if _is_subscript(word, call)),
     )
     word = next(suspects, None)
     return None if word is None else _doubt(word.text, _REASON)
+
+
+def _holds(pattern: re.Pattern[str], text: str) -> bool:
+    return bool(pattern.search(text) or pattern.search(_VANISHING.sub("", text)))
 
 
 def _is_first_half(word: Word, text: str, seconds: Sequence[Word]) -> bool:
@@ -73,11 +79,11 @@ def _spelt_part(part: Part) -> str:
     if part.kind == "text":
         return part.text
     quotes_text = part.kind == "parameter" and ("'" in part.text or "\\" in part.text)  # `${x:='...'}`
-    return part.text[2:] if quotes_text else UNKNOWN
+    return re.sub(r'"|(?<!\\)\$\w+', UNKNOWN, part.text[2:]) if quotes_text else UNKNOWN
 
 
 def _is_subscript(word: Word, call: Call) -> bool:
-    return id(word) not in call.node.scripts and bool(_SUBSCRIPT.search(_spelt(word)))
+    return id(word) not in call.node.scripts and _holds(_SUBSCRIPT, _spelt(word))
 
 
 def _evaluates(call: Call) -> bool:
@@ -87,16 +93,30 @@ def _evaluates(call: Call) -> bool:
     if call.name in ("let", "compgen"):
         return True
     if call.name in ("test", "["):
+        tested = [name for option, name in pairwise(texts) if could_fit("-v", option)]
+        if any("[" in name or UNKNOWN in name for name in tested):
+            return True
         return "-v" in texts or "-R" in texts or any(arg.splits for arg in call.args)
     if call.name in DECLARING:
-        if any(text[:1] == "-" and set(text) & set("inaA") for text in texts):
+        if any(text[:1] == "-" and set(text) & {*"inaA", UNKNOWN} for text in texts):
             return True
         # `declare x='(...)'` is read as an array again if x is one.
         names = [text for text in texts if text[:1] not in ("-", "+")]
         return any(not _PLAIN_NAME.match(name) or "=(" in name for name in names)
-    if call.name == "printf" and texts and UNKNOWN in texts[0][:2]:  # may be `-v`
+    if call.name in ("printf", "read", "wait") and hides_option(call, "setters"):  # one that takes a name
         return True
     return any(not _PLAIN_NAME.match(name) for name in names_set(call))
+
+
+def _declares_array_again(scripts: Sequence[Script], calls: Sequence[Call]) -> bool:
+    """Whether an array is declared with a value that may be `(...)`."""
+    texts = (text for call in calls if call.name in DECLARING for text in call.texts)
+    names = {text.partition("=")[0].rstrip("+") for text in texts if "=" + UNKNOWN in text}
+    if not names:
+        return False
+    given = (each for script in scripts for command in script.commands for each in command.assignments)
+    arrays = {each.name for each in given if each.value.array or each.partial}
+    return not names.isdisjoint(arrays.union(*map(names_set, calls)))
 
 
 def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[Word]:
@@ -147,7 +167,10 @@ def mode_doubts(line: str, scripts: Sequence[Script], calls: Sequence[Call], ass
     by_variable = assigned & {"POSIXLY_CORRECT", "SHELLOPTS"}
     for call in calls if modes else ():
         texts = call.texts[1:] if call.name in ("set", "shopt") or is_shell(call.name) else []
-        unnamed = any(re.fullmatch(r"-\w*o", a) and UNKNOWN in b for a, b in pairwise(texts))
+        if is_shell(call.name):
+            unnamed = any(re.fullmatch(r"-\w*o", a) and UNKNOWN in b for a, b in pairwise(texts))
+        else:
+            unnamed = any(UNKNOWN in text for text in takewhile(lambda text: text != "--", texts))
         if by_variable or unnamed or modes.intersection(texts):
             call.doubt = call.doubt or "it sets a mode of the shell in which the line is read differently"
             return

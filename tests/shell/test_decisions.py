@@ -1,5 +1,7 @@
 """Decisions against real bash: each marker that ran was a listed segment, or the line was refused."""
 
+import re
+
 import pytest
 from hypothesis import given
 
@@ -33,8 +35,34 @@ def test_text_evaluated_late(bench, judge, template):
     assert hidden(judge(line), ran) == set()
 
 
-def test_ordinary_lines_are_allowed(judge):
-    assert judge("m0 $(m1) | m2; sh -c m3").decision == "allow"
+def disguises(line):
+    """The line with an option or the start of a substitution broken up by what bash removes."""
+    for found in re.finditer(r"(?<=[-$\\])|(?=[-\[])", line):
+        before, after = line[: found.start()], line[found.start() :]
+        yield from (before + gap + after for gap in ("'$()'", '"$u"', "\\\n"))
+        if after[:1].isalpha():
+            yield f"{before}${{u:-{after[0]}}}{after[1:]}"
+
+
+@pytest.mark.parametrize("template", LATE)
+def test_an_empty_expansion_disguises_nothing(bench, judge, template):
+    plain = generate(lambda choices: 0, start=template)
+    allowed = ((line, each) for line in disguises(plain) if (each := judge(line)).decision == "allow")
+    assert [line for line, decision in allowed if hidden(decision, bench.run(line))] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "m0 $(m1) | m2; sh -c m3",
+        'hash "$1" || for tool in m0 m1; do hash $tool; done',
+        'compgen -G "$dir/*.txt"; compgen -c -- "$start"; mapfile -t -n "$most" rows <f',
+        'x=\'`\'; [ "$a" = "$x" ]; f() { local y=$1; }; f "$x"',
+        'set -e -- "$@"; [[ -n $1 ]]',
+    ],
+)
+def test_ordinary_lines_are_allowed(judge, line):
+    assert judge(line).decision == "allow"
 
 
 @FUZZ
