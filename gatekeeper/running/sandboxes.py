@@ -198,7 +198,9 @@ class Sandboxes:
         self._opened = True
         if warning := drives.warning(self.scene, first_layouts[profile]):
             self.scene.caller.say(warning)
-        return first_layouts[profile]
+        return replace(
+            first_layouts[profile], mounts=first_layouts[profile].mounts.copy()
+        )  # it may gain some
 
     def _needed(self, profile: Profile) -> list[str]:
         """What a private /tmp or a hidden drive would take away, and a command cannot do without."""

@@ -240,7 +240,7 @@ def _cover(init: int, path: str, hide: bool) -> None:
 
 
 def _newly_protected(member: Member, box: Box) -> list[str]:
-    mounted = (path for path, access in box.confinement.layout.mounts.items() if access == "protect")
+    mounted = (path for path, access in box.confinement.layout.below("/").items() if access == "protect")
     return [os.path.realpath(path) for path in member.changed({*mounted, *member.sandbox.profile.protect})]
 
 

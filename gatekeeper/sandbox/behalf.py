@@ -53,7 +53,7 @@ def _rename_across(write: Write, layout: Layout) -> Performed | None:
     (old_mount, old_access), (new_mount, new_access) = layout.mount_of(source), layout.mount_of(path)
     if old_mount == new_mount or {old_access, new_access} != {"write"} or write.flags & ~_RENAME_NOREPLACE:
         return None
-    if any(within(mount, each) for mount in layout.mounts for each in (source, path)):
+    if layout.below(source) or layout.below(path):
         return None  # outside, nothing would keep a mount point from moving
     with _folder_of(source) as old, _folder_of(path) as new:
         # We may be root with all its capabilities, which the command is not.

@@ -59,6 +59,10 @@ class Layout:
         """Whether the sandbox sees the host's `path`."""
         return self.access(path) not in ("hide", "scratch")
 
+    def below(self, folder: str) -> dict[str, Access]:
+        """The mounts at and below `folder`. Another thread may be adding one, so it walks a copy."""
+        return {path: access for path, access in self.mounts.copy().items() if within(path, folder)}
+
     def without(self, gone: Sequence[str]) -> "Layout":
         """Less the mounts at and below the paths that are `gone`."""
         mounts = {path: access for path, access in self.mounts.items() if not within_any(path, gone)}

@@ -183,7 +183,7 @@ class Writes:
         """A mount holds its folders in place. The kernel says only "busy", and lets a late mount's move."""
         if write.operation not in ("rename", "rmdir") or not os.path.isdir(folder):
             return None
-        held = {path: kind for path, kind in self._layout.mounts.items() if within(path, folder)}
+        held = self._layout.below(folder)
         kept = next((path for path, kind in held.items() if kind in ("hide", "protect")), None)
         if kept and write.operation == "rename":
             what = "hidden from the sandbox" if held[kept] == "hide" else "protected"
