@@ -5,6 +5,7 @@ import json
 import os
 import time
 
+from gatekeeper.blocks import shown_fix
 from gatekeeper.caller import Caller
 from gatekeeper.cli import options
 from gatekeeper.engine import Engine
@@ -52,5 +53,5 @@ def _describe(entry: Entry) -> str:
     count = f" ({entry.count} times)" if entry.count > 1 else ""
     return (
         f"{when}  {entry.origin}  {block.kind}  {shorten(block.target, 200)}{count}\n"
-        f"  in:  {shorten(block.segment, 200)}\n  why: {visible(block.reason)}\n  fix: {visible(block.fix)}"
+        f"  in:  {shorten(block.segment, 200)}\n  why: {visible(block.reason)}\n  fix: {shown_fix(block)}"
     )

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from gatekeeper.blocks import PUT_BACK, QUARANTINED, Block
+from gatekeeper.blocks import PUT_BACK, QUARANTINED, Block, shown_fix
 from gatekeeper.policy.model import Decision, Profile, Segment
 from gatekeeper.text import shorten, visible
 
@@ -26,7 +26,7 @@ def describe_blocks(blocks: Sequence[Block]) -> list[str]:
             where = f" in `{segment}`" if segment and block.segment != block.target else ""
             rows += [
                 f"{_verb(block)} {block.kind} {target}{where}: {visible(block.reason)}",
-                f"  fix: {visible(block.fix)}",
+                f"  fix: {shown_fix(block)}",
             ]
     if shown < len(blocks):
         rows.append(f"and {len(blocks) - shown} more; see `gatekeeper log`")
@@ -63,7 +63,7 @@ def describe_decision(decision: Decision) -> list[str]:
     for segment in decision.segments:
         rows += [f"{segment.decision:<5}  {shorten(segment.text, 200)}", f"       why: {why(segment)}"]
         if segment.block:
-            rows.append(f"       fix: {visible(segment.block.fix)}")
+            rows.append(f"       fix: {shown_fix(segment.block)}")
         if segment.decision != "deny":
             rows.append(f"       sandbox: {differences(segment.sandbox, plain)}")
     rows += [f"note: {visible(note)}" for note in decision.notes]

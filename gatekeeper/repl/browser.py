@@ -17,6 +17,7 @@ from prompt_toolkit.layout import (
 )
 from prompt_toolkit.layout.processors import BeforeInput
 
+from gatekeeper.blocks import shown_fix
 from gatekeeper.errors import GatekeeperError
 from gatekeeper.log import Entry
 from gatekeeper.repl import panel, wording
@@ -133,7 +134,7 @@ class Browser:
             return []
         entry, block = entries[at], entries[at].block
         facts = {
-            "fix": block.fix,
+            "fix": shown_fix(block),
             "why": block.reason,
             "rule": self._rule_of(entry),
             "target": block.target,

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from gatekeeper import policy
+from gatekeeper.blocks import shown_fix
 from gatekeeper.cli.check import STATUS
 from gatekeeper.errors import UsageError
 from gatekeeper.log import Entry
@@ -66,7 +67,7 @@ def _show_entry(repl: "Repl", entry: Entry) -> None:
     count = f" x{entry.count}" if entry.count > 1 else ""
     target = shorten(block.target, 300)
     screen.line(("faint", when), ("key", f" {entry.origin} "), ("failure", block.kind), f" {target}{count}")
-    for name, text in (("in", shorten(block.segment, 300)), ("why", block.reason), ("fix", block.fix)):
+    for name, text in (("in", shorten(block.segment, 300)), ("why", block.reason), ("fix", shown_fix(block))):
         screen.fact(f"  {name + ':':<5}", text)
 
 
@@ -89,7 +90,7 @@ def _show_decision(repl: "Repl", decision: Decision) -> None:
         if grant := wording.grant(segment, decision):
             screen.fact("       gets: ", grant)
         if segment.block and segment.decision == "deny":
-            screen.fact("       fix: ", segment.block.fix)
+            screen.fact("       fix: ", shown_fix(segment.block))
     for note in decision.notes:
         screen.fact("note: ", note, "warning")
 

@@ -195,6 +195,16 @@ def test_bytes_that_are_not_utf8(make_project, service):
         assert sensible(project.cli(*args, **settings)) == 0
 
 
+@pytest.mark.parametrize("name", ["new\nline", "caf\udce9", "it's\t\\ \u202eé"], ids=ascii)
+def test_a_fix_with_an_unprintable_name_can_be_pasted(project, name):
+    (project.outside / name).mkdir()
+    line = f"cd {project.outside}/* && touch a"
+    shown = project.run(line).stderr.partition("fix: ")[2].splitlines()[0]
+    assert shown.isprintable() and shown in project.cli("log").stdout
+    project.host(f"{OURS} run {shown} {shlex.quote(line)}")
+    assert (project.outside / name / "a").exists()
+
+
 @pytest.mark.parametrize("args", COMMANDS, ids=" ".join)
 def test_a_deleted_current_folder(project, args):
     done = project.host(f"mkdir gone; cd gone; rmdir ../gone; {OURS} {shlex.join(args)}", check=False)
