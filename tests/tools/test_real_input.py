@@ -196,7 +196,8 @@ def test_bytes_that_are_not_utf8(make_project, service):
 
 
 @pytest.mark.parametrize("name", ["new\nline", "caf\udce9", "it's\t\\ \u202eé"], ids=ascii)
-def test_a_fix_with_an_unprintable_name_can_be_pasted(project, name):
+def test_a_fix_with_an_unprintable_name_can_be_pasted(make_project, name):
+    project = make_project()
     (project.outside / name).mkdir()
     line = f"cd {project.outside}/* && touch a"
     shown = project.run(line).stderr.partition("fix: ")[2].splitlines()[0]
