@@ -105,7 +105,7 @@ class Engine:
         strictest = (s.block for s in decision.segments if s.block and s.decision == decision.decision)
         blocks = tuple(dict.fromkeys(strictest))
         for block in blocks[:50]:
-            self.log.add(block, request.line, request.origin)
+            self.log.add(block, request.line, request.origin, request.conversation)
         self._audit(request, self.scene(request), decision, REFUSED, blocks)
         return blocks
 
@@ -136,7 +136,9 @@ class Engine:
         from gatekeeper.running.reporter import Reporter
 
         reporter = Reporter(
-            request.line, decision.segments, lambda b: self.log.add(b, request.line, request.origin)
+            request.line,
+            decision.segments,
+            lambda b: self.log.add(b, request.line, request.origin, request.conversation),
         )
         consent = HostConsent(scene, decision, reporter, self.questions, request.origin, request.may_prompt)
         line = consent.line = Line(request.line, decision, scene, self._share(), reporter, consent.ask)

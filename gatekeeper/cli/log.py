@@ -35,16 +35,11 @@ def main(args: argparse.Namespace, caller: Caller) -> int:
         while True:
             for entry in engine.log.since(serial):
                 serial = entry.serial
-                if args.conversation is None or _belongs(entry, args.conversation):
+                if args.conversation in (None, entry.conversation):
                     caller.out(json.dumps(entry.to_json()) if args.json else _describe(entry))
             if not args.follow or readable([bell, caller.signals or -1], None) != [bell]:
                 return 0
             os.read(bell, 4096)
-
-
-def _belongs(entry: Entry, conversation: str) -> bool:
-    """Its name begins with the agent's, which is all that some entries know."""
-    return entry.origin == conversation.partition(" ")[0] and entry.conversation in (None, conversation)
 
 
 def _describe(entry: Entry) -> str:

@@ -54,6 +54,8 @@ def test_the_model_s_log_leaves_out_the_blocks_of_others(project):
     Agent(project, "gemini").run("touch ../outside/geminis")
     agent.call("Write", {"file_path": "../outside/others-file"}, session="another")
     agent.call("Write", {"file_path": "../outside/own-file"})
+    agent.shell("touch denied-others", session="another")
+    agent.run("touch ../outside/others-line", session="another")
     agent.shell("touch denied-own")
     agent.run("touch ../outside/own-line")
     rows = agent.run("gatekeeper log --json").stdout.splitlines()
