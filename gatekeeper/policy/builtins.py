@@ -76,8 +76,7 @@ class Effects:
 
     def assign(self, state: State, name: str, values: Values, scope: Scope | None, repeats: bool) -> None:
         self.assigned.add(name)
-        shortest = (value.replace(UNKNOWN, "") for value in values)
-        fed_startup = name in _STARTUP_FILES and any(descriptor_named(each) is not None for each in shortest)
+        fed_startup = name in _STARTUP_FILES and any(descriptor_named(value) is not None for value in values)
         if fed_startup or name in _COMMAND_TABLES or name.startswith("BASH_FUNC_"):
             self.holding_commands.add(name)
         state.assign(name, values, scope, repeats)

@@ -46,6 +46,7 @@ def normal(path: str) -> str:
 
 def descriptor_named(path: str) -> int | None:
     """The open descriptor that `path` stands for, whose text may come from the line itself."""
+    path = path.replace(UNKNOWN, "")  # an expansion may be empty
     found = _DESCRIPTOR.fullmatch(normal(path)) if path.startswith("/") else None
     return int(found[1] or 0) if found else None
 

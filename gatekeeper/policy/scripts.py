@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from gatekeeper.policy.builtins import hides_option
 from gatekeeper.policy.calls import Call, Node
 from gatekeeper.policy.expansion import Arg
 from gatekeeper.policy.feeding import input_redirections
 from gatekeeper.policy.paths import descriptor_named
-from gatekeeper.policy.shells import invocation_doubt, is_shell
+from gatekeeper.policy.shells import invocation_doubt, is_shell, may_read_input
 from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell import source_offset
 from gatekeeper.shell.model import Word
@@ -88,6 +89,21 @@ def shell_doubts(calls: Sequence[Call]) -> None:
             call.doubt = call.doubt or f"the line may feed `{call.name}` commands that it does not show"
         elif is_shell(call.name):
             call.doubt = call.doubt or invocation_doubt(call)
+        if not call.doubt and _may_run_what_it_is_fed(call):
+            call.doubt = (
+                f"a word that is not literal may have `{call.name}` run the text that it is fed; "
+                "if it names a script, put `--` before it"
+            )
+
+
+def _may_run_what_it_is_fed(call: Call) -> bool:
+    if call.name in ("source", "."):
+        fed = any(descriptor_named(text) is not None for text in call.texts[2:])
+        return fed and hides_option(call, "evaluating")
+    if not (is_shell(call.name) and may_read_input(call) and _input_of(call.node)):
+        return False
+    own = call.node.command.redirections if call.node.command else ()
+    return not call.repeats or any("<<" in each.operator for each in own)  # a loop's input is for its `read`
 
 
 def _passes_input_on(call: Call) -> bool:

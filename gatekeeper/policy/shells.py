@@ -64,7 +64,7 @@ def invocation_doubt(call: Call) -> str:
         arg = call.args[at]
         if arg.literal and not arg.glob:
             continue
-        if any(value.startswith(("-", "+")) for value in arg.values):
+        if _may_be_option(arg):
             return f"the options of `{call.name}` are not literal"
         if not started.idle and _may_bring_text(call, at, is_operand=at == started.operand):
             return (
@@ -74,11 +74,30 @@ def invocation_doubt(call: Call) -> str:
     return ""
 
 
+def may_read_input(call: Call) -> bool:
+    """Whether the word that seems to name its script may be an option, such as `-s`."""
+    started = invocation(call)
+    operand = call.args[started.operand : started.operand + 1]
+    return not (started.has_text or started.closed) and any(
+        arg.word and not arg.literal and _is_any_word(arg) for arg in operand
+    )
+
+
+def _may_be_option(arg: Arg) -> bool:
+    return any(value.startswith(("-", "+")) for value in arg.values)
+
+
+def _is_any_word(arg: Arg) -> bool:
+    return any(map(_ANY_WORD.fullmatch, arg.values))
+
+
 def _may_bring_text(call: Call, at: int, *, is_operand: bool) -> bool:
     """It takes two words: an option that we do not see, and the text."""
     arg, later = call.args[at], call.args[at + 1 :]
-    if not any(map(_ANY_WORD.fullmatch, arg.values)):
-        return _may_vanish(arg) and any(each.text.startswith(("-", "+")) for each in later[:1])
+    if not _is_any_word(arg):
+        if not later or not _may_vanish(arg):
+            return False
+        return _may_be_option(later[0]) or (len(later) > 1 and _is_any_word(later[0]))
     if arg.glob or (arg.splits and not (arg.word is None and _fed_singly(call))):
         return True
     return is_operand and any(not each.literal or not each.text.startswith("-") for each in later)

@@ -100,6 +100,15 @@ f() { bash "$@"; }; f -c mark
 for p in x ""; do bash $p -c mark; done
 for p in x +c; do bash $p mark; done
 : > ./-c; bash ?c mark
+for p in x ""; do bash $p "$u"-c mark; done
+echo mark | bash "$(echo -s | cat)"
+bash -n $()+o noexec <<< mark
+for i in 1; do bash "$u"-s <<< mark; done
+for q in z -; do for p in x ""; do bash $p ${q}c mark; done; done
+bash --rcfile "$u"<(echo mark) -i <<< :
+BASH_ENV=<(echo mark)$() bash -c :
+. "$u"-- <(echo mark)
+bash /dev/std"$u"in <<< mark
 trap -- '-x; mark' EXIT
 env -S 'env\_mark'
 env -S '-u x mark'
@@ -163,6 +172,8 @@ def test_what_runs_the_marker_since_bash_5_3_is_not_allowed(world, line):
         'bash "$dir/x.sh" "$a"; bash $(dirname $0)/x.sh -v; bash *.sh',
         'bash -o "$option" x.sh; bash -- $script "$a"',
         "for f in tests/*; do bash $f -v a; done",
+        'echo y | bash "$dir/x.sh"; yes | bash "$script"; echo y | bash -- "$script"',
+        'echo a b | while read -r f; do bash -n "$f"; done; . "$file" a',
         "env -S 'python3 -u' tool.py",
         "ls | xargs -i -l1 wc {}",
         "find . -exec wc {} + -exec ls {} \\;",
