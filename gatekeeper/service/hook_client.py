@@ -8,6 +8,7 @@ if it is whole and in time. Anything else becomes a deny.
 import _signal  # type: ignore[import-not-found]
 import posix
 
+from gatekeeper.locate import private_runtime_folder
 from gatekeeper.service.client import decode, open_call
 
 MAX_PAYLOAD = 16 << 20
@@ -105,14 +106,7 @@ def _answer(argv: list[str], cwd: str) -> bytes:
 
 def _payload() -> int:
     """A copy of standard input, which a second service can read again."""
-    if hasattr(posix, "memfd_create"):
-        copy = posix.memfd_create("payload")
-    else:
-        import tempfile
-
-        with tempfile.TemporaryFile() as file:
-            copy = posix.dup(file.fileno())
-    size, recent = 0, b""
+    copy, size, recent = _nameless_file(), 0, b""
     while chunk := _read(0):  # to the end, or the agent would meet a broken pipe in place of our deny
         size, recent = size + len(chunk), recent[-16:] + chunk
         _senders.update(name for mark, name in _MARKS.items() if mark in recent)
@@ -122,6 +116,18 @@ def _payload() -> int:
         raise _NoAnswer(f"the call is larger than {MAX_PAYLOAD >> 20} MB. Split it into smaller ones.")
     posix.lseek(copy, 0, 0)
     return copy
+
+
+def _nameless_file() -> int:
+    if hasattr(posix, "memfd_create"):
+        return posix.memfd_create("payload")
+    try:  # conda's Python lacks that call, and tempfile is slow to import
+        return posix.open(private_runtime_folder(), posix.O_TMPFILE | posix.O_RDWR, 0o600)
+    except (AttributeError, OSError):
+        import tempfile
+
+        with tempfile.TemporaryFile() as file:
+            return posix.dup(file.fileno())
 
 
 def _exchange(argv: list[str], cwd: str, payload: int) -> bytes:

@@ -116,10 +116,14 @@ def test_a_stuck_service_gives_a_deny(project):
     assert reply.verdict == "deny" and "in time" in reply.reason
 
 
-def test_the_thin_client_imports_next_to_nothing(project):
+@pytest.mark.parametrize("memfd", [True, False], ids=["as built", "without memfd, as conda's"])
+def test_the_thin_client_imports_next_to_nothing(project, memfd):
     agent = Agent(project)
     agent.shell("ls")
-    argv = [GATEKEEPER[0], "-X", "importtime", *GATEKEEPER[1:], "hook", "claude"]
+    python, flags, script = GATEKEEPER
+    lacking = "import posix; vars(posix).pop('memfd_create', None); "
+    lacking += f"__file__ = {script!r}; exec(open(__file__).read())"
+    argv = [python, "-X", "importtime", flags, *([script] if memfd else ["-c", lacking]), "hook", "claude"]
     done = project.host(shlex.join(argv), input=agent.payload("Bash", {"command": "ls"}))
     imported = set(re.findall(r"\| +(\S+)$", done.stderr, re.MULTILINE))
     assert "allow" in done.stdout and "gatekeeper.service.hook_client" in imported
