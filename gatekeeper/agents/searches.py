@@ -56,7 +56,8 @@ def _picks(path: str, folder: str, call: ToolCall) -> bool:
 def _takes_in(path: str, folder: str, call: ToolCall, scene: Scene) -> bool:
     if _picks(path, folder, call) or (call.unignored and not _picking(call)):
         return True
-    return plants.ignored_env_file(scene.places, scene.environ) is None or _is_let_back_in(path)
+    ignored = plants.ignored_env_file(scene.places, scene.environ, scene.writable)
+    return ignored is None or _is_let_back_in(path)
 
 
 def gathered(folder: str, glob: str, hidden: Sequence[str], call: ToolCall, scene: Scene) -> str | None:
