@@ -140,7 +140,8 @@ def _has_any(arguments: Mapping[str, Any], wanted: Mapping[str, list[Any]]) -> b
 def _entry(agent: str, tool: str, arguments: Mapping[str, Any]) -> Any:
     known = table("agents")[agent]
     if tool in known["tools"]:
-        return known["tools"][tool]
+        entry = known["tools"][tool]
+        return {"read": entry["write"]} if _has_any(arguments, entry.get("only_reads", {})) else entry
     foreign = any(fnmatch.fnmatchcase(tool, pattern) for pattern in known["foreign"])
     return {"shell": "command"} if "command" in arguments and not foreign else None
 

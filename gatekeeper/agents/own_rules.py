@@ -191,7 +191,7 @@ def _by_path(own: OwnRules, line: str, decision: Decision, scene: Scene) -> list
 def _edited(call: Call) -> list[str]:
     """The files that its operands tell it to change."""
     entry = table("agents")["claude"]["editors"].get(call.name)
-    if entry is None or not any(re.match(entry.get("with", ""), text) for text in call.texts):
+    if entry is None or ("with" in entry and not call.reading.has(entry["with"])):
         return []
     reading = call.reading
     operands = [call.args[at] for at in reading.operands]

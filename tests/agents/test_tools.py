@@ -32,6 +32,13 @@ def test_reads_of_what_the_sandbox_hides_are_denied(project):
     assert verdicts(agent, "Read", "file_path", expected) == expected
 
 
+def test_an_editor_that_only_views_is_judged_as_a_read(project):
+    agent = Agent(project, "copilot")
+    calls = [("view", "/etc/hostname"), ("view", "keys/id_ed25519"), ("create", "/etc/hostname")]
+    replies = [agent.call("str_replace_editor", {"command": verb, "path": path}) for verb, path in calls]
+    assert [reply.verdict for reply in replies] == [None, "deny", "deny"]
+
+
 def test_a_search_may_not_take_in_a_hidden_folder(project):
     expected = {
         "~": "deny",
