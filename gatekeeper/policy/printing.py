@@ -94,6 +94,7 @@ PRINTERS: dict[str, Callable[[Args, State], Values]] = {
     "id": lambda args, state: state.get("USER") if _spelt(args) == "-un" else (),
     "ls": _ls,
     "mktemp": _mktemp,
+    "nproc": lambda args, state: ("0",),
     "printenv": lambda args, state: state.get("HOME") if _spelt(args) == "HOME" else (),
     "pwd": lambda args, state: state.get(FOLDER),
     "readlink": _real_path,

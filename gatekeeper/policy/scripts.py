@@ -117,7 +117,8 @@ def _input_of(node: Node, outer: Locate = lambda offset: None, depth: int = 0) -
     for redirection in reversed(input_redirections(node)):
         word = redirection.target
         if redirection.operator == "<<<":
-            return [script_text([Arg(word.value or "", (), word.value is not None, word=word)], outer)]
+            text = script_text([Arg(word.value or "", (), word.value is not None, word=word)], outer)
+            return [text._replace(text=text.text + "\n")]  # a final backslash joins with it
         if redirection.operator.startswith("<<"):
             if word.value is None:
                 return [Text(_as_written(word), False)]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from gatekeeper.policy.calls import Call
@@ -16,6 +17,7 @@ from gatekeeper.policy.wildcards import UNKNOWN
 from gatekeeper.shell.model import Word
 
 _PLAIN_WORDS = re.compile(r"(?!\s*-)[\w \t=/.,:+@%-]*")
+_NO_PROGRAM = re.compile(r"-|[0-9.,]+[smhd]?\Z|[A-Z]+[0-9]?\Z")  # an option, a number or a signal
 _ASSIGNMENT = re.compile(r"[^=\0]*=")
 
 
@@ -118,12 +120,37 @@ def _by_table(call: Call, key: str, entry: dict[str, Any], start: int, state: St
     folder = _option_arg(call, reading, entry.get("folder"))
     inner = Inner(at, len(call.args), call.args[first:at], folder.values if folder else ())
     if key == "xargs":
-        marks = [o.value or "{}" for o in reading.options if o.name in ("-I", "-J", "--replace")]
+        marking = [option for option in reading.options if option.name in ("-I", "-J", "--replace")]
+        marks = [option.value or "{}" for option in marking]
         words = ANYTHING if reading.has("--arg-file", "--delimiter") else fed_words(call, state)
         placeholder = (marks[-1], words) if marks else None
         inner = inner._replace(placeholder=placeholder, appended=() if marks else words, repeats=True)
+        if any(_is_computed(call.args[option.last]) for option in marking):
+            doubt = "the text that `xargs` replaces is not literal"
     unsafe = any(option.spec and option.spec.unsafe for option in reading.options)
-    return Wrapping([inner], transparent=not own and not unsafe, covers=own, doubt=doubt)
+    shifts = _may_shift(call, reading, start, at, entry.get("skip", 0))
+    if shifts and _NO_PROGRAM.match(call.texts[at]):
+        doubt = doubt or f"an expansion makes it unclear where the command of `{call.name}` begins"
+    return Wrapping([inner], transparent=not (own or unsafe or shifts), covers=own, doubt=doubt)
+
+
+def _may_shift(call: Call, reading: Reading, start: int, command: int, skip: int) -> bool:
+    """Whether an expansion among a wrapper's own words may make another word the program."""
+    if any(arg.splits or arg.glob for arg in call.args[start:command]):
+        return True
+    # A value in the option's own word may be empty, and an operand may be an option.
+    if any(
+        option.value and not option.value.strip(UNKNOWN)
+        for option in reading.options
+        if option.at == option.last
+    ):
+        return True
+    operands = call.args[command - skip : command]
+    return any(value[:1] in ("-", UNKNOWN) for arg in operands for value in arg.values)
+
+
+def _is_computed(arg: Arg) -> bool:
+    return arg.glob or (UNKNOWN in arg.text and arg.word is not None and arg.word.value is None)
 
 
 def _is_plain(text: Arg, words: Sequence[Arg]) -> bool:
@@ -157,7 +184,10 @@ def _find(call: Call) -> Wrapping | None:
             at = end
         at += 1
     # In `-name -exec` the word is a value, and the command seems to begin too early.
-    if sum(not set(RUNS).isdisjoint(arg.values) for arg in call.args) > len(commands):
+    beginnings = sum(not set(RUNS).isdisjoint(arg.values) for arg in call.args)
+    # An expansion may be the `-exec` to which a spare end belongs.
+    ends = 0 if call.literal else texts.count(";") + list(pairwise(texts)).count(("{}", "+"))
+    if max(beginnings, ends) > len(commands):
         return Wrapping(commands, doubt="it is unclear where a command of `find` begins")
     return Wrapping(commands) if commands else None
 

@@ -25,6 +25,7 @@ def marked(line, decision):
     [
         "@npm install && npm test",
         "CI=1 timeout 60 @npm ci > log",
+        "timeout $limit @npm ci",
         "exec @npm ci",
         "command /usr/bin/env CI=1 @npm ci",
         "echo $(cd web; @npm ci) `@npm ci`",

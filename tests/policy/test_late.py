@@ -87,6 +87,7 @@ bash -noprofile <<< mark
 bash -rcfile x -c mark
 bash -n +o noexec <<< mark
 bash + <<< mark
+bash <<< 'mark\'
 for o in -c; do for p in -x $o; do bash $p mark; done; done
 echo "-c 'mark a'" | xargs bash
 echo -c mark > f; xargs -a f -L1 nice sh
@@ -115,6 +116,11 @@ env -S '-u x mark'
 env -S 'nice #c' mark
 env -S env 'a=1 #' mark
 env =a mark
+timeout "$u"-k 1 5 mark
+timeout $(echo -s | cat) INT 5 mark
+nice -n"$u" 5 mark
+echo mark | xargs -I "$u"x env x
+find . -maxdepth 0 -ex"$u"ec mark \;
 echo a | xargs -eE mark
 echo a | xargs -ix mark ls
 find . -maxdepth 0 -name -exec -o -exec mark \;
@@ -174,6 +180,7 @@ def test_what_runs_the_marker_since_bash_5_3_is_not_allowed(world, line):
         "for f in tests/*; do bash $f -v a; done",
         'echo y | bash "$dir/x.sh"; yes | bash "$script"; echo y | bash -- "$script"',
         'echo a b | while read -r f; do bash -n "$f"; done; . "$file" a',
+        'timeout ${limit:-60} make -j 4; ls | xargs -P$jobs 7z t; find "$a" $tests -exec wc {} +',
         "env -S 'python3 -u' tool.py",
         "ls | xargs -i -l1 wc {}",
         "find . -exec wc {} + -exec ls {} \\;",
