@@ -12,6 +12,7 @@ from gatekeeper.policy.builtins import DECLARING, Effects, builtin_roles, hides_
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.shells import is_shell
+from gatekeeper.policy.variables import evaluated_variable, own_array
 from gatekeeper.policy.wildcards import UNKNOWN, could_fit
 from gatekeeper.shell.model import Part, Script, Word
 
@@ -25,10 +26,7 @@ _EVENT = re.compile(r"![^\s=]|^\^", re.MULTILINE)
 _PLAIN_NAME = re.compile(r"[A-Za-z_]\w*(?:\[[0-9@*]*\])?(?:\+?=|\Z)")
 _NAME = re.compile(r"[A-Za-z_$`]")
 _SUBSCRIPT = re.compile(r"[\w\0]\[[^\[\]]*(?:\$\(|\$\{[\s|]|`)")  # `${ cmd; }` runs since bash 5.3
-# Bash evaluates what is assigned to these.
-_EVALUATED = frozenset(
-    {"PS0", "PS1", "PS2", "PS4", "BASH_ENV", "ENV", "RANDOM", "SRANDOM", "OPTIND", "HISTCMD"}
-)
+_COMMAND_TABLE = re.compile("BASH_(?:ALIASES|CMDS)")  # may be set through a name that is not literal
 
 _REASON = "it holds text that bash may evaluate later, as arithmetic, a subscript or a prompt"
 
@@ -39,12 +37,12 @@ def late_doubt(scripts: Sequence[Script], calls: Sequence[Call], effects: Effect
         return _doubt(name, f"{name} holds commands that bash may run later")
     arithmetic = any(_NAME.search(word.text) for script in scripts for word in script.evaluated)
     builtin = any(map(_evaluates, calls)) or _declares_array_again(scripts, calls)
-    if not (arithmetic or effects.assigned & _EVALUATED or builtin):
+    if not (arithmetic or any(map(evaluated_variable, effects.assigned)) or builtin):
         return None
     stored = [(word, _spelt(word)) for word in _stored_words(scripts, calls)]
     seconds = [word for word, text in stored if _SECOND_HALF.search(text[word.array :])][:2]
     suspects = chain(
-        (word for word, text in stored if _holds(_CODE, text)),
+        (word for word, text in stored if _holds(_CODE, text) or _holds(_COMMAND_TABLE, text)),
         (word for word, text in stored if _is_first_half(word, text, seconds)),
         # Any program may print its argument into a variable, and `$_` holds the last one.
         (word for call in calls for word in call.words if _is_subscript(word, call)),
@@ -116,7 +114,7 @@ def _declares_array_again(scripts: Sequence[Script], calls: Sequence[Call]) -> b
         return False
     given = (each for script in scripts for command in script.commands for each in command.assignments)
     arrays = {each.name for each in given if each.value.array or each.partial}
-    return not names.isdisjoint(arrays.union(*map(names_set, calls)))
+    return any(map(own_array, names)) or not names.isdisjoint(arrays.union(*map(names_set, calls)))
 
 
 def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[Word]:
