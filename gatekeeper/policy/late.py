@@ -12,7 +12,7 @@ from gatekeeper.policy.builtins import DECLARING, Effects, builtin_roles, hides_
 from gatekeeper.policy.calls import Call
 from gatekeeper.policy.rules import KEYWORDS
 from gatekeeper.policy.shells import is_shell
-from gatekeeper.policy.variables import evaluated_variable, own_array
+from gatekeeper.policy.variables import evaluated_variable
 from gatekeeper.policy.wildcards import UNKNOWN, could_fit
 from gatekeeper.shell.model import Part, Script, Word
 
@@ -107,14 +107,23 @@ def _evaluates(call: Call) -> bool:
 
 
 def _declares_array_again(scripts: Sequence[Script], calls: Sequence[Call]) -> bool:
-    """Whether an array is declared with a value that may be `(...)`."""
-    texts = (text for call in calls if call.name in DECLARING for text in call.texts)
-    names = {text.partition("=")[0].rstrip("+") for text in texts if "=" + UNKNOWN in text}
+    """Whether what may be an array is declared with a value that may be `(...)`."""
+    unknown = [
+        (call.name, text)
+        for call in calls
+        if call.name in DECLARING
+        for text in call.texts
+        if "=" + UNKNOWN in text
+    ]
+    if any(builtin in ("declare", "typeset") for builtin, _ in unknown):
+        return True
+    # `local` makes a new variable, so only the line itself can have made that an array.
+    names = {text.partition("=")[0].rstrip("+") for builtin, text in unknown if builtin == "local"}
     if not names:
         return False
     given = (each for script in scripts for command in script.commands for each in command.assignments)
     arrays = {each.name for each in given if each.value.array or each.partial}
-    return any(map(own_array, names)) or not names.isdisjoint(arrays.union(*map(names_set, calls)))
+    return not names.isdisjoint(arrays.union(*map(names_set, calls)))
 
 
 def _stored_words(scripts: Sequence[Script], calls: Sequence[Call]) -> Iterator[Word]:

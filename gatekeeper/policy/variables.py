@@ -25,10 +25,6 @@ def evaluated_variable(name: str) -> bool:
     return _listed("evaluated", name)
 
 
-def own_array(name: str) -> bool:
-    return _listed("arrays", name)
-
-
 def steering_variable(name: str) -> bool:
     """Whether it can make a program's name stand for other code, as PATH and LD_PRELOAD do."""
     # npm reads its settings from variables in either case.
