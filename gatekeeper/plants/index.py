@@ -18,6 +18,7 @@ _MOST_PARTS = 4096  # extensions, or blocks of entries, of which git makes one f
 _STRAY = (b"/../", b"/.git/", b"/git~1/")  # the last is `.git` on a Windows drive
 _USUAL_RUN, _LONGEST_RUN = 512, 4096  # entries
 _MOST_REMEMBERED = 64 << 20  # bytes of runs
+_OVERHEAD = 400  # bytes of Python's objects for each
 
 
 class _Run(NamedTuple):
@@ -55,7 +56,9 @@ def stray_path(data: bytes, id_size: int) -> str | None:
     except (struct.error, IndexError):
         raise ValueError("it is cut short") from None
     finally:
-        if sum(len(run.data) + len(run.last_path) for run in list(_clean_runs.values())) > _MOST_REMEMBERED:
+        runs = _clean_runs.copy().items()  # another thread may be adding one
+        held = (_OVERHEAD + len(key[2]) + len(run.data) + len(run.last_path) for key, run in runs)
+        if sum(held) > _MOST_REMEMBERED:
             _clean_runs.clear()
 
 

@@ -69,6 +69,17 @@ def test_the_same_bytes_are_read_again_after_another_path(scene, monkeypatch):
     assert index.stray_path(data.replace(b"XXX", b".gi"), 20) == ".git/x"
 
 
+def test_the_paths_that_runs_are_filed_under_count_towards_the_limit(scene, monkeypatch):
+    monkeypatch.setattr(index, "_USUAL_RUN", 1)
+    monkeypatch.setattr(index, "_MOST_REMEMBERED", 20_000)
+    monkeypatch.setattr(index, "_clean_runs", {})
+    scene.sh(f"git rm -qrf .; touch XXXX{'x' * 200} z; git add XXXX* z")
+    data = (scene.root / ".git/index").read_bytes()
+    for number in range(1000):
+        assert index.stray_path(data.replace(b"XXXX", b"%04d" % number), 20) is None
+        assert sum(len(path) for *_, path in index._clean_runs) <= 20_000
+
+
 def test_an_entry_that_only_the_offset_table_leads_to_is_found(scene):
     data = written(scene, FORMS["offset table"])
     table = data.index(b"IEOT") + 12
