@@ -224,8 +224,10 @@ class _Surveyor:
 
     def guard_links(self, path: str, what: str) -> None:
         layout = self.layout
+        workspace, _tmp, *others = layout.roots  # in /tmp, each login replaces the links to its sockets
+        roots = [workspace, *others] if self.places.workspace_writable else others
         for link in self._resolve(path)[1]:
-            if within_any(link, layout.roots) and not layout.lifted(link):
+            if within_any(link, roots) and not layout.lifted(link):
                 layout.guarded.setdefault(link, what)
 
     def repository(self) -> None:

@@ -81,9 +81,9 @@ class Sandboxes:
     @cached_property
     def guard(self) -> Guard:
         base, writable = self._profiles[0], self._writable
-        hidden = (*self.scene.credential_paths, *(path for each in self._profiles for path in each.hide))
-        # Not /tmp, where each login replaces the links to the session's sockets.
-        ours = (*writable.roots[1:], *writable.granted)
+        hide = dict.fromkeys(path for each in self._profiles for path in each.hide)
+        stores = self.scene.credentials + survey.masks(survey.existing(hide))
+        hidden = (*self.scene.credential_paths, *hide, *survey.link_targets(stores))
         return Guard(
             self.scene.places,
             self.scene.caller.cwd,
@@ -91,7 +91,7 @@ class Sandboxes:
             protect=base.protect,
             granted=[*writable.granted, *writable.granted_links()],
             watched=all(profile.watch for profile in self._profiles),
-            hidden=[path for path in hidden if within_any(path, ours) and os.path.exists(path)],
+            hidden=[path for path in hidden if os.access(path, os.F_OK)],
         )
 
     @property
@@ -198,9 +198,8 @@ class Sandboxes:
         self._opened = True
         if warning := drives.warning(self.scene, first_layouts[profile]):
             self.scene.caller.say(warning)
-        return replace(
-            first_layouts[profile], mounts=first_layouts[profile].mounts.copy()
-        )  # it may gain some
+        first = first_layouts[profile]
+        return replace(first, mounts=first.mounts.copy())  # it may gain some
 
     def _needed(self, profile: Profile) -> list[str]:
         """What a private /tmp or a hidden drive would take away, and a command cannot do without."""

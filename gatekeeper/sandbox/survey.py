@@ -66,6 +66,16 @@ def links_in(folder: Hidden) -> list[str]:
     return list(filter(os.path.islink, (f"{folder.path}/{name}" for name in folder.names)))
 
 
+def link_targets(folders: Iterable[Hidden]) -> list[str]:
+    """Where the links in `folders` lead in one step."""
+    targets = []
+    for folder in folders:
+        for link in links_in(folder):
+            with contextlib.suppress(OSError):
+                targets.append(os.path.join(folder.path, os.readlink(link)))
+    return targets
+
+
 def masks(paths: Iterable[str]) -> list[Hidden]:
     """What there is to hide at the real `paths` themselves."""
     return [item for item in map(_look, paths) if item]

@@ -407,6 +407,19 @@ def test_a_link_to_something_hidden_cannot_be_taken_away(project, watch, link, t
     assert project.ok("sh script") == SECRET
 
 
+@pytest.mark.parametrize("store", ["~/.netrc", "~/.aws/credentials"])
+def test_a_link_half_way_to_a_store_cannot_be_taken_away(project, store):
+    real = project.write(project.outside / "secret", SECRET)
+    project.path("link").symlink_to(real)
+    project.path("~/.aws").mkdir()
+    project.path(store).symlink_to(project.path("link"))
+    project.write("script", f"cat {real}")
+    assert project.run("rm link").returncode != 0
+    assert project.run("sh script").stdout == ""
+    project.host("rm link")
+    assert project.ok("sh script") == SECRET
+
+
 def test_a_link_that_the_policy_protects_cannot_be_replaced(project):
     project.path("link").symlink_to(project.write("real", "kept"))
     project.policy(f'[sandbox]\nprotect = ["{project.path("link")}"]')
