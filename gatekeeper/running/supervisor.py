@@ -62,18 +62,18 @@ class Member:
     began: float = field(default_factory=time.monotonic)
     timed_out: bool = False
     kill_at: float | None = None
-    change_times: dict[str, int] = field(default_factory=dict)  # of the host's files, at the last look
+    change_times: dict[tuple[str, Access], int] = field(default_factory=dict)  # at the last look
     links: dict[str, str] = field(default_factory=dict)  # in hidden folders, each to its folder
 
-    def changed(self, paths: Iterable[str]) -> list[str]:
-        """Those of `paths` that have appeared or changed on the host since the last call."""
+    def changed(self, paths: Iterable[str], cover: Access = "hide") -> list[str]:
+        """Those of `paths` that have appeared or changed on the host since the last call for that `cover`."""
         found = []
         for path in paths:
             if os.access(path, os.F_OK):  # most do not exist, and an exception is slow
                 with contextlib.suppress(OSError):
                     change_time = os.stat(path).st_ctime_ns
-                    if self.change_times.get(path) != change_time:
-                        self.change_times[path] = change_time
+                    if self.change_times.get((path, cover)) != change_time:
+                        self.change_times[path, cover] = change_time
                         found.append(path)
         return found
 
@@ -241,13 +241,13 @@ def _cover(init: int, path: str, hide: bool) -> None:
 
 def _newly_protected(member: Member, box: Box) -> list[str]:
     mounted = (path for path, access in box.confinement.layout.below("/").items() if access == "protect")
-    return [os.path.realpath(path) for path in member.changed({*mounted, *member.sandbox.profile.protect})]
+    return list(map(os.path.realpath, member.changed({*mounted, *member.sandbox.profile.protect}, "protect")))
 
 
 def _needs_cover(layout: Layout, path: str, access: Access) -> bool:
     """False for a path that a grant has lifted."""
     if not (os.path.isfile(path) or os.path.isdir(path)):
         return False
-    if path in layout.mounts:
+    if path in layout.mounts and (layout.mounts[path], access) != ("protect", "hide"):
         return layout.mounts[path] == access
     return path not in layout.lifted and layout.shows(path)

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from gatekeeper.blocks import Block, grant_fix
 from gatekeeper.files import within, within_any
 from gatekeeper.places import Places
-from gatekeeper.plants import repository
+from gatekeeper.plants import checkout, repository
 from gatekeeper.plants.layout import folders_above
 from gatekeeper.plants.model import Operation, Performed, Refused, Write
 from gatekeeper.plants.reasons import git_reason
@@ -66,6 +66,7 @@ SHAPES = {
 }
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _AT_REMOVEDIR = 0x200
+_RENAME_EXCHANGE = 2
 # The operations that follow a link at the end of their path, and the flags that stop them.
 _FOLLOWS_UNLESS = {"open": os.O_EXCL | os.O_NOFOLLOW, "change": 0x100}  # AT_SYMLINK_NOFOLLOW
 _REASONS: dict[Access, str] = {
@@ -87,6 +88,7 @@ class Writes:
         self.made_env_file = False  # a `.env` that the command itself wrote holds no secret from it
         self._paths = Paths()
         self._ordinary: dict[str, bool] = {}  # folders entered, and whether the guard can do without them
+        self._failed_remover = 0  # a `git worktree remove` that could not remove the files
 
     def forget(self) -> None:
         """After a sweep the guard must hear of each folder anew."""
@@ -104,6 +106,8 @@ class Writes:
             operation = "rmdir"
 
         self._guard.tick()
+        if pid == self._failed_remover and operation in ("unlink", "rmdir") and _removes_worktree(pid):
+            return listener.finish(trap, errno.EROFS)  # it would forget the worktree, and no retry could work
         follow = operation in _FOLLOWS_UNLESS and not flags & _FOLLOWS_UNLESS[operation]
         name = listener.memory.string(pid, args[path_at])
         if name == "/dev/null" or not name or (operation == "open" and flags & _TMPFILE):
@@ -160,9 +164,11 @@ class Writes:
         elif access[0] == "write":
             self._ordinary[os.path.dirname(write.path)] = within(write.path, self._places.tool_cache)
 
-        if access[-1] == "write" and (block := self._immovable(write, paths[-1])):
-            self._report(block, write.pid)
-            return Performed(errno.EBUSY)
+        for path, kind in zip(paths, access, strict=True):
+            leaves = path == paths[-1] or write.flags & _RENAME_EXCHANGE
+            if leaves and kind == "write" and (block := self._immovable(write, path)):
+                self._report(block, write.pid)
+                return Performed(errno.EBUSY)
         if performed := behalf.perform(write, self._layout):
             return performed
         for path, kind in zip(paths, access, strict=True):
@@ -230,6 +236,8 @@ class Writes:
         mount = self._layout.mount_of(path)[0]
         if access != "read" and not within(grant, mount):
             grant = mount
+        elif access == "read" and _removes_worktree(write.pid) and (worktree := _worktree_around(path)):
+            grant, self._failed_remover = os.path.dirname(worktree), write.pid
         elif access == "read" and not git_reason(path):  # git would go on to the next of its folders
             grant = _git_folder_around(path, self._places.home) or grant
         reason, fix = _REASONS[access], grant_fix("write", grant)
@@ -240,6 +248,18 @@ class Writes:
         elif within(self._places.home, grant):
             reason += _WHOLE_HOME
         self._report(Block("write", path, "", reason, fix), write.pid)
+
+
+def _removes_worktree(pid: int) -> bool:
+    return checkout.git_command(pid, ())[:2] == ["worktree", "remove"]
+
+
+def _worktree_around(path: str) -> str | None:
+    """The linked worktree that holds `path`."""
+    for folder in folders_above(path):
+        if (git := repository.git_folder_of(folder)) and os.path.exists(git + "/commondir"):
+            return folder
+    return None
 
 
 def _git_folder_around(path: str, home: str) -> str | None:

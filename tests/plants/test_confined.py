@@ -215,6 +215,16 @@ def test_a_worktree_goes_with_its_submodules(project):
     assert not project.path(".git/worktrees").exists()
 
 
+def test_the_printed_grant_removes_a_worktree_outside(project):
+    project.host("mkdir d; touch d/f; git add d; git commit -qm d; git worktree add -q ../outside/w")
+    line, record = "git worktree remove ../outside/w", "find .git/worktrees | sort"
+    before = project.host(record).stdout
+    [block] = project.run(line, "--yes").blocks
+    assert project.host(record).stdout == before
+    project.ok(line, "--yes", *shlex.split(block["fix"]))
+    assert not (project.outside / "w").exists()
+
+
 def test_the_printed_grants_remove_a_submodules_git_folder(project):
     project.host(f"{SUBMODULE}; git rm -q sub; cp -r .git/modules/sub .git/modules/twin")
     fixes = {block["fix"] for block in project.run("rm -rf .git/modules/twin", "--yes").blocks}
