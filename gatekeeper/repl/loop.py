@@ -67,10 +67,14 @@ class Repl:
         self._unread = ""
 
     def at_prompt(self) -> None:
-        self.board.start()
+        import concurrent.futures.thread  # noqa: F401 (or else the first completion would import it)
+
         from gatekeeper.repl.browser import Browser
         from gatekeeper.repl.prompt import Key, Prompt
 
+        # Only now: its thread forks to start the service, and these imports add fork hooks. One that is
+        # added during a fork releases a lock that it never took.
+        self.board.start()
         signal.signal(signal.SIGQUIT, lambda *_: None)  # Ctrl-\ is for commands, as in bash
         prompt = Prompt(self.session, self.board)
         self._greet(prompt.history.trouble)
